@@ -1,0 +1,48 @@
+# `demo`, `test`, `lint` and `install` need only Rust. `interop` and `bench` also need Python 3.11+.
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+INTEROP := $(TARGET)/python-interop
+PEERS := $(TARGET)/python-peers
+BENCH := $(PEERS)/bin/python -B
+BENCH_FLAGS = --work $(TARGET)/bench --hindsql $(TARGET)/release/hindsql
+
+.PHONY: demo test lint install interop lint-python bench
+
+demo:
+	cargo run --locked --bin hindsql -- sql -f data/demo.sql
+
+test:
+	cargo test --locked --workspace
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+install:
+	cargo install --locked --path crates/hindsql-cli
+
+interop: $(INTEROP)/ready
+	cargo build --locked
+	HINDSQL=$(abspath $(TARGET))/debug/hindsql $(INTEROP)/bin/python -B -m pytest -q -p no:cacheprovider interop
+
+lint-python: $(INTEROP)/ready
+	$(INTEROP)/bin/ruff check --no-cache bench interop
+	$(INTEROP)/bin/ruff format --no-cache --check bench interop
+	$(INTEROP)/bin/mypy --cache-dir $(TARGET)/mypy bench
+
+bench: $(PEERS)/ready
+	cargo build --locked --release
+	$(BENCH) bench/snapshot.py $(BENCH_FLAGS) --peers duckdb,delta-rs,dbt
+	$(BENCH) bench/snapshot.py $(BENCH_FLAGS) --peers duckdb,delta-rs --strategy check
+	$(BENCH) bench/snapshot.py $(BENCH_FLAGS) --peers duckdb,delta-rs --key uuid
+	$(BENCH) bench/snapshot_shapes.py $(BENCH_FLAGS)
+
+$(INTEROP)/ready: interop/requirements.txt
+	python3 -m venv $(INTEROP)
+	$(INTEROP)/bin/pip install --quiet -r $<
+	touch $@
+
+$(PEERS)/ready: bench/requirements.txt bench/overrides.txt
+	python3 -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet uv
+	$(PEERS)/bin/uv pip install --quiet --python $(PEERS)/bin/python -r $< --override bench/overrides.txt
+	touch $@

@@ -1,0 +1,73 @@
+//! The `hindsql` command. Results go to standard output, and everything else to standard error.
+#![expect(clippy::print_stderr, reason = "this is the part that talks to people")]
+
+mod output;
+mod slt;
+mod sql;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Plans and expressions are walked by recursion, and generated SQL nests deeply.
+const STACK_BYTES: usize = 64 << 20;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// An embedded SQL engine for data that changes.
+#[derive(Parser)]
+#[command(name = "hindsql", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run SQL given with -c, in a file, or on standard input
+    Sql(sql::Arguments),
+    /// Run sqllogictest files, each on a new database
+    Slt(slt::Arguments),
+}
+
+fn run(command: Command) -> Result<ExitCode, Failure> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if let Command::Sql(sql::Arguments { threads: Some(threads), .. }) = command {
+        runtime.worker_threads(threads.into());
+    }
+    let runtime = runtime.thread_stack_size(STACK_BYTES).enable_time().build()?;
+    let outcome = match command {
+        Command::Sql(arguments) => runtime.block_on(sql::run(arguments)),
+        Command::Slt(arguments) => runtime.block_on(slt::run(arguments)),
+    };
+    // Everything is committed; only memory is left to free, and exiting does that faster.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn main() -> ExitCode {
+    let command = Arguments::parse().command.unwrap_or(Command::Sql(sql::Arguments::default()));
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| run(command));
+    match thread
+        .map_err(Failure::from)
+        .and_then(|thread| thread.join().unwrap_or(Ok(ExitCode::FAILURE)))
+    {
+        Ok(code) => code,
+        // The reader has gone, as `head` does, and wants no message.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|e| e.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::FAILURE
+        }
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! `hindsql slt`: sqllogictest files, with results a row a line or in SQLite's forms.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use hindsql::arrow::array::{Array, RecordBatch};
+use hindsql::arrow::datatypes::DataType;
+use hindsql::{Database, Options, Output, Statement, text};
+use sqllogictest::{
+    AsyncDB, DBOutput, DefaultColumnType as Letter, Normalizer, QueryExpect, Record, RecordOutput,
+    Runner, default_validator,
+};
+
+use crate::Failure;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A setting for each file's database, such as integer_division=true
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
+    settings: Vec<(String, String)>,
+    /// The files to run
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("write it as NAME=VALUE")
+}
+
+#[derive(Default)]
+struct Tally {
+    passed: u64,
+    failed: u64,
+}
+
+pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+    let mut tally = Tally::default();
+    for file in &arguments.files {
+        let database = Database::in_memory(Options::default())?;
+        arguments.settings.iter().try_for_each(|(name, value)| database.set(name, value))?;
+        if let Err(error) = run_file(file, database, &mut tally).await {
+            eprintln!("error: {}: {error}", file.display());
+            tally.failed += 1;
+        }
+    }
+    writeln!(std::io::stdout(), "{} passed, {} failed", tally.passed, tally.failed)?;
+    Ok(if tally.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn run_file(file: &Path, database: Database, tally: &mut Tally) -> Result<(), Failure> {
+    let script = without_trailing_comments(&std::fs::read_to_string(file)?);
+    let records = sqllogictest::parse_with_name::<Letter>(&script, file.to_string_lossy())?;
+    let connection = Connection { database, expected: Arc::default() };
+    let mut runner = Runner::new(|| async { Ok(connection.clone()) });
+    runner.with_validator(same_rows);
+    runner.with_column_validator(|actual, expected| actual.len() == expected.len());
+    for record in records {
+        let (letters, results) = match &record {
+            Record::Halt { .. } => break,
+            Record::System { loc, .. } | Record::Include { loc, .. } => {
+                return Err(format!("{loc}: only SQL records are run").into());
+            }
+            Record::Query { expected: QueryExpect::Results { types, results, .. }, .. } => {
+                (types.clone(), &results[..])
+            }
+            _ => (Vec::new(), &[][..]),
+        };
+        // Whatever the file's threshold, a result is hashed if that is how it was recorded.
+        let is_hashed = matches!(results, [line] if line.contains(" values hashing to "));
+        runner.with_hash_threshold(is_hashed.into());
+        *connection.expected.lock().unwrap_or_else(PoisonError::into_inner) =
+            Expected { letters, is_hashed };
+        match runner.run_async(record).await {
+            Ok(RecordOutput::Nothing) => {}
+            Ok(_) => tally.passed += 1,
+            Err(failure) => {
+                eprintln!("{}", failure.display(false));
+                tally.failed += 1;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// SQLite's files end conditions with comments, and guard `halt` with them; the parser takes neither.
+fn without_trailing_comments(script: &str) -> String {
+    let (mut lines, mut is_for_others) = (Vec::new(), false);
+    for line in script.trim_start_matches('\u{feff}').lines() {
+        let is_condition = line.starts_with("onlyif ") || line.starts_with("skipif ");
+        if line.trim() == "halt" && is_for_others {
+            lines.pop();
+            lines.extend(["", ""]);
+        } else {
+            lines.push(if is_condition { line.split('#').next().unwrap_or(line) } else { line });
+        }
+        is_for_others =
+            line.starts_with("onlyif ") && line.split_whitespace().nth(1) != Some("hindsql");
+    }
+    lines.join("\n") + "\n"
+}
+
+/// Results may be written a row a line, or a value a line.
+fn same_rows(normalizer: Normalizer, actual: &[Vec<String>], expected: &[String]) -> bool {
+    default_validator(normalizer, actual, expected)
+        || actual.iter().flatten().map(normalizer).eq(expected.iter().map(normalizer))
+}
+
+/// How the record being run wrote its result.
+#[derive(Default, Clone)]
+struct Expected {
+    letters: Vec<Letter>,
+    is_hashed: bool,
+}
+
+#[derive(Clone)]
+struct Connection {
+    database: Database,
+    expected: Arc<Mutex<Expected>>,
+}
+
+#[async_trait]
+impl AsyncDB for Connection {
+    type Error = hindsql::Error;
+    type ColumnType = Letter;
+
+    async fn run(&mut self, sql: &str) -> hindsql::Result<DBOutput<Letter>> {
+        let expected = self.expected.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let mut output = DBOutput::StatementComplete(0);
+        for statement in Statement::parse_all(sql) {
+            output = match self.database.execute(&statement?).await? {
+                Output::Done(rows) => DBOutput::StatementComplete(rows),
+                Output::Rows(stream) => {
+                    let letter =
+                        |column| expected.letters.get(column).cloned().unwrap_or(Letter::Any);
+                    let types: Vec<_> = (0..stream.schema().fields().len()).map(letter).collect();
+                    let batches: Vec<_> = stream.try_collect().await?;
+                    let rows = batches.iter().map(|batch| cells(batch, &types, expected.is_hashed));
+                    DBOutput::Rows {
+                        rows: rows.collect::<hindsql::Result<Vec<_>>>()?.concat(),
+                        types,
+                    }
+                }
+            };
+        }
+        Ok(output)
+    }
+
+    async fn shutdown(&mut self) {}
+
+    fn engine_name(&self) -> &str {
+        "hindsql"
+    }
+}
+
+fn cells(
+    batch: &RecordBatch,
+    letters: &[Letter],
+    is_hashed: bool,
+) -> hindsql::Result<Vec<Vec<String>>> {
+    let mut rows = vec![Vec::new(); batch.num_rows()];
+    for (column, letter) in batch.columns().iter().zip(letters) {
+        let (formatter, nulls) = (text::formatter(column)?, column.logical_nulls());
+        for (position, row) in rows.iter_mut().enumerate() {
+            let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(position));
+            let text = formatter.value(position).to_string();
+            row.push(if is_null {
+                "NULL".to_owned()
+            } else {
+                cell(text, column.data_type(), letter, is_hashed)
+            });
+        }
+    }
+    Ok(rows)
+}
+
+/// A value in the form that its column's letter asks for.
+fn cell(text: String, data_type: &DataType, letter: &Letter, is_hashed: bool) -> String {
+    let number = match data_type {
+        DataType::Boolean => Some(f64::from(text == "true")),
+        _ => text.parse::<f64>().ok().filter(|number| number.is_finite()),
+    };
+    match (letter, number) {
+        (Letter::Integer, Some(_))
+            if data_type.is_integer() || !text.contains(['.', 'e']) && data_type.is_decimal() =>
+        {
+            text
+        }
+        (Letter::Integer, Some(number)) => format!("{:.0}", number.trunc() + 0.0),
+        (Letter::FloatingPoint, Some(number)) => format!("{:.3}", number + 0.0),
+        _ if text.is_empty() => "(empty)".to_owned(),
+        _ if is_hashed => text.replace(|character: char| !(' '..='~').contains(&character), "@"),
+        _ => text,
+    }
+}

@@ -1,0 +1,173 @@
+//! Turning the text of options into expressions over the source's columns.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, SchemaError, plan_datafusion_err, plan_err};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, ExprSchemable, Volatility, ident};
+use hindsql_store::keys::Derived;
+use hindsql_store::types::sql_name;
+use hindsql_store::{same_name, suggest};
+
+use crate::columns::{is_time, to_micros};
+use crate::options::{Options, Strategy};
+
+/// A session, and the SQL dialect in which its users write expressions.
+pub trait Planner: Sync {
+    /// The session that plans and runs the work.
+    fn session(&self) -> &SessionState;
+
+    /// Parses one expression over `columns`.
+    fn expression(&self, sql: &str, columns: &DFSchema) -> Result<Expr>;
+
+    /// The value of an expression that names no column, as a time in microseconds since 1970.
+    fn time(&self, sql: &str) -> Result<i64> {
+        let none = Arc::new(Schema::empty());
+        let expression =
+            Derived::plan(self.session(), &none, vec![self.expression(sql, &DFSchema::empty())?])?;
+        let one_row = RecordBatch::try_new_with_options(
+            none,
+            Vec::new(),
+            &RecordBatchOptions::new().with_row_count(Some(1)),
+        )?;
+        match expression.evaluate(&one_row)?.first() {
+            Some(value) if is_time(value.data_type()) && value.logical_null_count() == 0 => {
+                Ok(to_micros(value)?.value(0))
+            }
+            _ => plan_err!("{sql} is not a date or a timestamp"),
+        }
+    }
+}
+
+impl Planner for SessionState {
+    fn session(&self) -> &SessionState {
+        self
+    }
+
+    fn expression(&self, sql: &str, columns: &DFSchema) -> Result<Expr> {
+        self.create_logical_expr(sql, columns)
+    }
+}
+
+/// A snapshot's options as expressions over one source.
+#[derive(Debug)]
+pub(crate) struct Bound {
+    pub key: Vec<Expr>,
+    pub updated_at: Option<Expr>,
+    /// `None` under the timestamp strategy.
+    pub checks: Option<Vec<Expr>>,
+}
+
+impl Bound {
+    pub fn new(planner: &dyn Planner, options: &Options, source: &SchemaRef) -> Result<Self> {
+        let columns = DFSchema::try_from(Arc::clone(source))?;
+        let key = bind_comparable(planner, "unique_key", &options.unique_key, &columns)?;
+        let checks = match &options.strategy {
+            Strategy::Timestamp => None,
+            Strategy::CheckAll => {
+                Some(source.fields().iter().map(|field| ident(field.name())).collect())
+            }
+            Strategy::Check(checked) => {
+                Some(bind_comparable(planner, "check_cols", checked, &columns)?)
+            }
+        };
+        // Matched rows are already known to agree on the key.
+        let checks = checks.map(|checks: Vec<_>| {
+            checks.into_iter().filter(|check| !key.contains(check)).collect()
+        });
+
+        let mut updated_at = None;
+        if let Some(text) = &options.updated_at {
+            let expression = bind(planner, "updated_at", text, &columns)?;
+            let data_type = expression.get_type(&columns)?;
+            if !is_time(&data_type) {
+                return plan_err!(
+                    "updated_at ({text}) is {}, not a date or a timestamp; give an expression that makes one, such as to_timestamp({text})",
+                    sql_name(&data_type)
+                );
+            }
+            updated_at = Some(expression);
+        }
+        Ok(Self { key, updated_at, checks })
+    }
+}
+
+/// Expressions that are evaluated on stored rows too, and so must give the same answer every time.
+pub(crate) fn bind_comparable(
+    planner: &dyn Planner,
+    option: &str,
+    texts: &[String],
+    columns: &DFSchema,
+) -> Result<Vec<Expr>> {
+    let one = |text: &String| {
+        let expression = bind(planner, option, text, columns)?;
+        let varies = |part: &Expr| {
+            Ok(
+                matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
+            )
+        };
+        if expression.exists(varies)? || !expression.any_column_refs() {
+            return plan_err!("{option} ({text}) must depend on the row and on nothing else");
+        }
+        Ok(expression)
+    };
+    texts.iter().map(one).collect()
+}
+
+fn bind(planner: &dyn Planner, option: &str, text: &str, columns: &DFSchema) -> Result<Expr> {
+    let names = || columns.fields().iter().map(|field| field.name().as_str());
+    // A name needs no quoting, whatever it holds.
+    if let Some(name) = names().find(|name| same_name(name, text.trim())) {
+        return Ok(ident(name));
+    }
+    let lacking = |name: &str| {
+        plan_datafusion_err!(
+            "{option} names {name}, which the source lacks; {}",
+            suggest(name, names())
+        )
+    };
+    let expression = planner.expression(text, columns).map_err(|cause| match cause.find_root() {
+        DataFusionError::SchemaError(error, _) => match &**error {
+            SchemaError::FieldNotFound { field, .. } => lacking(field.name()),
+            _ => cause.context(format!("{option} ({text})")),
+        },
+        DataFusionError::SQL(..) if text.contains(',') && !text.contains('(') => {
+            plan_datafusion_err!("{option} ({text}) is not one column; write several as a list, such as ['a', 'b']")
+        }
+        DataFusionError::SQL(..) if !text.contains('(') => lacking(text),
+        _ => cause.context(format!("{option} ({text})")),
+    })?;
+    let spans_rows = |part: &Expr| {
+        use Expr::*;
+        Ok(matches!(
+            part,
+            AggregateFunction(_)
+                | WindowFunction(_)
+                | ScalarSubquery(_)
+                | InSubquery(_)
+                | Exists(_)
+                | Unnest(_)
+        ))
+    };
+    if expression.exists(spans_rows)? {
+        return plan_err!(
+            "{option} ({text}) reads more than one row; compute it as a column in the query"
+        );
+    }
+    Ok(expression)
+}
+
+/// The time that `dbt_valid_to_current` stands for: `text` is a date, a timestamp or an expression.
+pub(crate) fn open_end(planner: &dyn Planner, text: &str) -> Result<i64> {
+    let literal: ArrayRef = Arc::new(StringArray::from(vec![text.trim()]));
+    match to_micros(&literal) {
+        Ok(time) => Ok(time.value(0)),
+        Err(_) => planner
+            .time(text)
+            .map_err(|cause| cause.context(format!("dbt_valid_to_current ({text})"))),
+    }
+}

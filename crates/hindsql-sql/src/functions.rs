@@ -1,0 +1,132 @@
+//! Scalar functions of our own: those that users call, and those that rewrites put in.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, StringViewBuilder};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use datafusion::common::utils::take_function_args;
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use uuid::Uuid;
+
+use crate::text;
+
+const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+
+/// The functions that SQL can name.
+pub(crate) fn named() -> Vec<Arc<ScalarUDF>> {
+    vec![Arc::new(unary("to_timestamp_ntz", TIMESTAMP, to_timestamp_ntz))]
+}
+
+/// A value as it is printed.
+pub(crate) fn to_text(value: Expr) -> Expr {
+    unary("to_text", DataType::Utf8View, |values| {
+        let (formatter, mut texts) =
+            (text::formatter(values)?, StringViewBuilder::with_capacity(values.len()));
+        let mut text = String::new();
+        for row in 0..values.len() {
+            text.clear();
+            formatter.value(row).write(&mut text)?;
+            texts.append_option(values.is_valid(row).then_some(&text));
+        }
+        Ok(Arc::new(texts.finish()))
+    })
+    .call(vec![value])
+}
+
+/// A float rounded as DuckDB's cast to an integer rounds it.
+pub(crate) fn round_half_even(value: Expr) -> Expr {
+    unary("round_half_even", DataType::Float64, |values| {
+        let values = strict_cast(values, &DataType::Float64)?;
+        Ok(Arc::new(
+            values.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even),
+        ))
+    })
+    .call(vec![value])
+}
+
+/// The 16 bytes of a UUID in its usual text form.
+pub(crate) fn uuid_text(value: Expr) -> Expr {
+    unary("uuid_text", DataType::Utf8View, |values| {
+        let values = strict_cast(values, &DataType::FixedSizeBinary(16))?;
+        let (mut texts, mut buffer) =
+            (StringViewBuilder::with_capacity(values.len()), Uuid::encode_buffer());
+        for bytes in values.as_fixed_size_binary() {
+            let id = bytes.and_then(|bytes| Uuid::from_slice(bytes).ok());
+            texts.append_option(id.map(|id| id.hyphenated().encode_lower(&mut buffer)));
+        }
+        Ok(Arc::new(texts.finish()))
+    })
+    .call(vec![value])
+}
+
+/// Snowflake's: text, a date or a timestamp as a timestamp; a number as seconds since 1970.
+fn to_timestamp_ntz(values: &ArrayRef) -> Result<ArrayRef> {
+    if !values.data_type().is_numeric() {
+        return strict_cast(values, &TIMESTAMP);
+    }
+    // Six decimal places of a second are microseconds.
+    let seconds = strict_cast(values, &DataType::Decimal64(18, 6))?;
+    let micros = seconds
+        .as_primitive::<datafusion::arrow::datatypes::Decimal64Type>()
+        .reinterpret_cast::<Int64Type>();
+    strict_cast(&(Arc::new(micros) as ArrayRef), &TIMESTAMP)
+}
+
+fn strict_cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+fn unary(
+    name: &'static str,
+    returns: DataType,
+    kernel: fn(&ArrayRef) -> Result<ArrayRef>,
+) -> ScalarUDF {
+    Unary { name, returns, kernel, signature: Signature::any(1, Volatility::Immutable) }.into()
+}
+
+/// A function of one argument, known by its name.
+#[derive(Debug)]
+struct Unary {
+    name: &'static str,
+    returns: DataType,
+    kernel: fn(&ArrayRef) -> Result<ArrayRef>,
+    signature: Signature,
+}
+
+impl PartialEq for Unary {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Unary {}
+
+impl Hash for Unary {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.name.hash(hasher);
+    }
+}
+
+impl ScalarUDFImpl for Unary {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.returns.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let [argument] = take_function_args(self.name, call.args)?;
+        (self.kernel)(&argument.into_array(call.number_rows)?).map(ColumnarValue::Array)
+    }
+}

@@ -1,0 +1,24 @@
+//! hindsql's one SQL front end.
+//!
+//! Text becomes [`Statement`]s in `parse`; a query among them becomes a DataFusion plan in `plan`,
+//! which asks a [`Catalog`] for tables and `files` for everything named by a path.
+//!
+//! Invariants:
+//! - A clause is honoured or refused, never ignored. We parse statements ourselves, so a clause we
+//!   do not know is a syntax error, and `plan::clauses` refuses those that DataFusion would drop.
+//! - Identifiers match in any case and keep their spelling.
+//! - Where engines disagree, the answer is DuckDB's.
+
+mod files;
+mod functions;
+mod parse;
+mod plan;
+mod session;
+pub mod text;
+
+pub use files::{CopyOptions, copy_to};
+pub use parse::{
+    ColumnDefinition, Existing, ObjectKind, Script, SourceQuery, Statement, TableName, parse_query,
+};
+pub use plan::{Catalog, FrontEnd};
+pub use session::{new_session, set};

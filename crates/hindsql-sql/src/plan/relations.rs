@@ -1,0 +1,179 @@
+//! Finding the tables and files that a query reads.
+
+use datafusion::common::{not_impl_err, plan_err};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::sql::sqlparser::ast::{
+    Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, TableAlias, TableFactor,
+    TableVersion, VisitMut, VisitorMut, With,
+};
+use hindsql_snapshot::Planner;
+use hindsql_store::same_name;
+
+use super::{Step, step, walk};
+use crate::TableName;
+use crate::files::{FileSet, Format};
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Relation {
+    /// With the time of its `FOR SYSTEM_TIME AS OF`.
+    Table(TableName, Option<i64>),
+    Files(FileSet),
+}
+
+/// Each relation once, with its name in the tree in lower case. Those that are more than a plain
+/// name (files, past states) are given one, and an alias.
+pub(super) fn collect(
+    query: &mut Query,
+    planner: &dyn Planner,
+) -> Result<Vec<(Vec<String>, Relation)>> {
+    let mut relations =
+        Relations { planner, found: Vec::new(), ctes: Vec::new(), set_aside: Vec::new() };
+    walk(query, &mut relations)?;
+    Ok(relations.found)
+}
+
+struct Relations<'a> {
+    planner: &'a dyn Planner,
+    found: Vec<(Vec<String>, Relation)>,
+    /// The names that stand for a common table expression at this point of the walk.
+    ctes: Vec<String>,
+    /// For each query being walked, its `WITH`, which has been walked already.
+    set_aside: Vec<Option<With>>,
+}
+
+impl VisitorMut for Relations<'_> {
+    type Break = DataFusionError;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> Step {
+        let mut with = query.with.take();
+        let recursive = with.as_ref().is_some_and(|with| with.recursive);
+        // In `WITH t AS (SELECT * FROM t)` the inner name is still the table.
+        for cte in with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            self.ctes.extend(recursive.then(|| cte.alias.name.value.clone()));
+            cte.query.visit(self)?;
+            self.ctes.extend((!recursive).then(|| cte.alias.name.value.clone()));
+        }
+        self.set_aside.push(with);
+        Step::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> Step {
+        query.with = self.set_aside.pop().flatten();
+        self.ctes.truncate(
+            self.ctes.len() - query.with.as_ref().map_or(0, |with| with.cte_tables.len()),
+        );
+        Step::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> Step {
+        step(self.note(factor))
+    }
+}
+
+impl Relations<'_> {
+    fn note(&mut self, factor: &mut TableFactor) -> Result<()> {
+        let TableFactor::Table { name, alias, args, version, .. } = factor else { return Ok(()) };
+        let table = TableName::new(name)?;
+        let as_of = match version.take() {
+            None => None,
+            Some(TableVersion::ForSystemTimeAsOf(time)) => Some(
+                self.planner
+                    .time(&time.to_string())
+                    .map_err(|cause| cause.context("FOR SYSTEM_TIME AS OF"))?,
+            ),
+            Some(other) => {
+                return not_impl_err!(
+                    "{other} is not supported; a snapshot takes FOR SYSTEM_TIME AS OF"
+                );
+            }
+        };
+        let is_cte =
+            table.schema.is_none() && self.ctes.iter().any(|cte| same_name(cte, &table.table));
+        let relation = match args {
+            Some(arguments) => reader(&table.table, &arguments.args)?.map(Relation::Files),
+            None if is_cte => None,
+            None if is_path(name) => Some(Relation::Files(FileSet::new(vec![table.table.clone()]))),
+            None => Some(Relation::Table(table.clone(), as_of)),
+        };
+        if as_of.is_some() && !matches!(relation, Some(Relation::Table(..))) {
+            return plan_err!("FOR SYSTEM_TIME AS OF needs a snapshot, and {table} is not one");
+        }
+        let Some(relation) = relation else { return Ok(()) };
+
+        let known = self.found.iter().position(|(_, known)| *known == relation);
+        let short_name = match &relation {
+            Relation::Table(_, None) => None,
+            Relation::Table(..) => Some(table.table.clone()),
+            Relation::Files(files) => Some(files.stem()),
+        };
+        let mut key: Vec<_> = table.parts().map(|part| part.to_lowercase()).collect();
+        if let Some(short_name) = short_name {
+            key = vec![format!(
+                "{}#{}",
+                short_name.to_lowercase(),
+                known.unwrap_or(self.found.len())
+            )];
+            (*name, *args) = (ObjectName::from(vec![Ident::new(&key[0])]), None);
+            alias.get_or_insert(TableAlias {
+                explicit: true,
+                name: Ident::new(short_name),
+                columns: Vec::new(),
+                at: None,
+            });
+        }
+        if self.found.iter().all(|(known, _)| *known != key) {
+            self.found.push((key, relation));
+        }
+        Ok(())
+    }
+}
+
+/// Text in single quotes is a path; so, as in DuckDB, is a quoted name that ends like a data file's.
+fn is_path(name: &ObjectName) -> bool {
+    let [part] = &name.0[..] else { return false };
+    part.as_ident().is_some_and(|ident| match ident.quote_style {
+        Some('\'') => true,
+        Some(_) => Format::of(&ident.value).is_some(),
+        None => false,
+    })
+}
+
+/// The files that a call of `read_parquet` or `read_csv` names; `None` for any other function.
+fn reader(function: &str, arguments: &[FunctionArg]) -> Result<Option<FileSet>> {
+    let format = match function.to_lowercase().as_str() {
+        "read_parquet" => Format::Parquet,
+        "read_csv" | "read_csv_auto" => Format::Csv,
+        _ => return Ok(None),
+    };
+    let text = |value: &Expr| match value {
+        Expr::Value(literal) => {
+            Ok(literal.value.clone().into_string().unwrap_or_else(|| literal.to_string()))
+        }
+        other => plan_err!("{function} takes plain values, not {other}"),
+    };
+    let mut files = FileSet { format: Some(format), ..FileSet::new(Vec::new()) };
+    for argument in arguments {
+        match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(paths)) if files.patterns.is_empty() => {
+                let paths = if let Expr::Array(list) = paths {
+                    &list.elem[..]
+                } else {
+                    std::slice::from_ref(paths)
+                };
+                files.patterns = paths.iter().map(text).collect::<Result<_>>()?;
+            }
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
+                files.options.push((name.value.to_lowercase(), text(value)?));
+            }
+            other => {
+                return plan_err!(
+                    "{function} takes a path and then name = value options, not {other}"
+                );
+            }
+        }
+    }
+    if files.patterns.is_empty() {
+        return plan_err!("{function} needs a path, such as {function}('folder/*')");
+    }
+    Ok(Some(files))
+}

@@ -1,0 +1,58 @@
+//! The SQL type names that DataFusion lacks, or gives another meaning.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion::common::plan_datafusion_err;
+use datafusion::error::Result;
+use datafusion::logical_expr::planner::TypePlanner;
+use datafusion::sql::sqlparser::ast::{DataType as Sql, ExactNumberInfo, TimezoneInfo};
+use hindsql_store::types::time_unit;
+
+#[derive(Debug)]
+pub(super) struct Types;
+
+impl TypePlanner for Types {
+    fn plan_type_field(&self, name: &Sql) -> Result<Option<FieldRef>> {
+        use DataType::*;
+        let timestamp = |digits: &Option<u64>, has_zone: bool| {
+            let unit = time_unit(digits.unwrap_or(6));
+            let unit = unit.ok_or_else(|| {
+                plan_datafusion_err!("{name} is too fine: a timestamp has at most 9 digits")
+            })?;
+            Ok::<_, datafusion::error::DataFusionError>(Timestamp(
+                unit,
+                has_zone.then(|| "UTC".into()),
+            ))
+        };
+        let data_type = match name {
+            Sql::Timestamp(digits, zone) => {
+                timestamp(digits, matches!(zone, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone))?
+            }
+            Sql::TimestampNtz(digits) | Sql::Datetime(digits) => timestamp(digits, false)?,
+            Sql::Time(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+                Time64(TimeUnit::Microsecond)
+            }
+            Sql::Decimal(ExactNumberInfo::None) | Sql::Numeric(ExactNumberInfo::None) => {
+                Decimal128(18, 3)
+            }
+            Sql::HugeInt => Decimal128(38, 0),
+            Sql::UTinyInt => UInt8,
+            Sql::USmallInt => UInt16,
+            Sql::UBigInt => UInt64,
+            Sql::Character(_) | Sql::CharacterVarying(_) | Sql::Nvarchar(_) => Utf8View,
+            Sql::Blob(None) | Sql::Binary(None) | Sql::Varbinary(None) => Binary,
+            Sql::Custom(custom, arguments) if arguments.is_empty() => {
+                match custom.to_string().to_uppercase().as_str() {
+                    "UINTEGER" => UInt32,
+                    "TIMESTAMP_S" => timestamp(&Some(0), false)?,
+                    "TIMESTAMP_MS" => timestamp(&Some(3), false)?,
+                    "TIMESTAMP_NS" => timestamp(&Some(9), false)?,
+                    _ => return Ok(None),
+                }
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(Arc::new(Field::new("", data_type, true))))
+    }
+}

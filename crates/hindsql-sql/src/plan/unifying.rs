@@ -1,0 +1,72 @@
+//! Letting `coalesce(dbt_valid_to, '9999-12-31')` through DataFusion's SQL planner.
+//!
+//! It finds no common type for a timestamp and text, and says so before `coercion` can add the
+//! cast. So while it plans, such functions are stand-ins that answer as if the cast were there.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::{DFSchema, internal_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility, ident,
+};
+
+use super::coercion::align;
+
+/// The functions whose arguments all become one type.
+const NAMES: [&str; 5] = ["coalesce", "greatest", "least", "nullif", "nvl"];
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Unifying {
+    function: Arc<ScalarUDF>,
+    signature: Signature,
+}
+
+impl Unifying {
+    /// A stand-in for `function` if it needs one, or else itself.
+    pub fn wrap(function: &Arc<ScalarUDF>) -> Arc<ScalarUDF> {
+        if !NAMES.contains(&function.name()) {
+            return Arc::clone(function);
+        }
+        let signature = Signature::variadic_any(Volatility::Immutable);
+        Arc::new(Self { function: Arc::clone(function), signature }.into())
+    }
+
+    /// The function that `stand_in` stands for, if it is one.
+    pub fn unwrap(stand_in: &ScalarUDF) -> Option<Arc<ScalarUDF>> {
+        stand_in.inner().downcast_ref::<Self>().map(|found| Arc::clone(&found.function))
+    }
+}
+
+impl ScalarUDFImpl for Unifying {
+    fn name(&self) -> &str {
+        self.function.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        internal_err!("{} is typed by its fields", self.name())
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        let fields = call
+            .arg_fields
+            .iter()
+            .enumerate()
+            .map(|(at, field)| Field::clone(field).with_name(at.to_string()));
+        let columns = DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>()))?;
+        let mut arguments: Vec<_> =
+            columns.fields().iter().map(|field| ident(field.name())).collect();
+        align(&mut arguments, &columns);
+        Ok(self.function.call(arguments).to_field(&columns)?.1)
+    }
+
+    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        internal_err!("the stand-in for {} was not replaced", self.name())
+    }
+}

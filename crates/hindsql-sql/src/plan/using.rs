@@ -1,0 +1,480 @@
+//! `JOIN ... USING` and `NATURAL JOIN`, rewritten to `ON`.
+//!
+//! The column that such a join shares is the left side's, the right side's in a right join, and
+//! whichever is not NULL in a full join. DataFusion instead takes the left one, or for `*` that of
+//! the table first in the alphabet, so an outer join loses its keys:
+//!
+//! ```text
+//! SELECT * FROM z FULL JOIN a USING (id) WHERE id > 1
+//! SELECT z.* REPLACE (coalesce(z.id, a.id) AS id), a.* EXCLUDE (id)
+//! FROM z FULL JOIN a ON z.id = a.id WHERE coalesce(z.id, a.id) > 1
+//! ```
+//!
+//! The rewrite needs each table's columns, which only planning gives. So the tables are marked, and
+//! a trial planning runs just until a [`Probe`] has seen one whole `FROM`; then the next.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::{Mutex, PoisonError};
+
+use datafusion::common::{Column, not_impl_err, plan_err};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, ExcludeSelectItem, Expr, FunctionArg, FunctionArguments, Ident, JoinConstraint,
+    JoinOperator, OrderByKind, Query, ReplaceSelectElement, ReplaceSelectItem, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut,
+    VisitorMut, WildcardAdditionalOptions,
+};
+
+use super::{Step, step, walk};
+use crate::parse::parse_expression;
+
+const MARK: &str = "#probed";
+/// Ends the mark of a `FROM`'s last table.
+const LAST: &str = "!";
+
+/// A join's constraint, and which of its sides give it rows and columns.
+pub(super) fn constraint(operator: &mut JoinOperator) -> Option<(&mut JoinConstraint, Keeps)> {
+    use JoinOperator::*;
+    Some(match operator {
+        Join(on) | Inner(on) | Left(on) | LeftOuter(on) | CrossJoin(on) => (on, Keeps::Left),
+        Right(on) | RightOuter(on) => (on, Keeps::Right),
+        FullOuter(on) => (on, Keeps::Both),
+        Semi(on) | LeftSemi(on) | Anti(on) | LeftAnti(on) => (on, Keeps::OnlyLeft),
+        RightSemi(on) | RightAnti(on) => (on, Keeps::OnlyRight),
+        _ => return None,
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Keeps {
+    Left,
+    Right,
+    Both,
+    OnlyLeft,
+    OnlyRight,
+}
+
+fn shares_columns(table: &mut TableWithJoins) -> bool {
+    let nested = |factor: &mut TableFactor| matches!(factor, TableFactor::NestedJoin { table_with_joins, .. } if shares_columns(&mut table_with_joins.clone()));
+    nested(&mut table.relation)
+        || table.joins.iter_mut().any(|join| {
+            nested(&mut join.relation)
+                || matches!(
+                    constraint(&mut join.join_operator),
+                    Some((JoinConstraint::Using(_) | JoinConstraint::Natural, _))
+                )
+        })
+}
+
+fn alias(name: String) -> Option<TableAlias> {
+    Some(TableAlias { explicit: true, name: Ident::new(name), columns: Vec::new(), at: None })
+}
+
+/// Rewrites every such join in `query`. `plan` is DataFusion's planner, set to call `probe`.
+pub(super) fn spell_out<T>(
+    query: &mut Box<Query>,
+    probe: &Probe,
+    plan: impl Fn(Box<Query>) -> Result<T>,
+) -> Result<()> {
+    let mut marker = Marker { tables: 0, selects: 0 };
+    walk(query, &mut marker)?;
+    while marker.selects > 0 {
+        let mut trial = query.clone();
+        walk(&mut trial, &mut Unjoiner)?;
+        let outcome = plan(trial);
+        let columns = std::mem::take(&mut *probe.0.lock().unwrap_or_else(PoisonError::into_inner));
+        // More than one if they are in different branches of a UNION.
+        let seen = columns.keys().filter(|mark| mark.ends_with(LAST)).count();
+        if seen == 0 {
+            return outcome.and(not_impl_err!("a join with USING is not supported here; use ON"));
+        }
+        walk(query, &mut Rewriter { columns })?;
+        marker.selects -= seen;
+    }
+    Ok(())
+}
+
+/// The tables of a `FROM`, left to right, through parentheses.
+fn tables<'a>(from: impl IntoIterator<Item = &'a mut TableWithJoins>) -> Vec<&'a mut TableFactor> {
+    let factors = from.into_iter().flat_map(|table| {
+        [&mut table.relation]
+            .into_iter()
+            .chain(table.joins.iter_mut().map(|join| &mut join.relation))
+    });
+    let flatten = |factor: &'a mut TableFactor| match factor {
+        TableFactor::NestedJoin { table_with_joins, alias: None } => {
+            tables([&mut **table_with_joins])
+        }
+        other => vec![other],
+    };
+    factors.flat_map(flatten).collect()
+}
+
+/// Wraps each table of each `SELECT` that has such a join in a numbered mark.
+struct Marker {
+    tables: usize,
+    selects: usize,
+}
+
+impl VisitorMut for Marker {
+    type Break = DataFusionError;
+
+    fn post_visit_select(&mut self, select: &mut Select) -> Step {
+        if !select.from.iter_mut().any(shares_columns) {
+            return Step::Continue(());
+        }
+        self.selects += 1;
+        let mut tables = tables(&mut select.from).into_iter().peekable();
+        while let Some(table) = tables.next() {
+            self.tables += 1;
+            match table {
+                TableFactor::NestedJoin { table_with_joins, .. }
+                    if shares_columns(&mut table_with_joins.clone()) =>
+                {
+                    return step(not_impl_err!(
+                        "a join with USING cannot have an alias; make it a subquery"
+                    ));
+                }
+                TableFactor::Derived { alias: name @ None, .. }
+                | TableFactor::UNNEST { alias: name @ None, .. } => {
+                    *name = alias(format!("#{}", self.tables));
+                }
+                _ => {}
+            }
+            let mark =
+                format!("{MARK}{}{}", self.tables, if tables.peek().is_none() { LAST } else { "" });
+            let table_with_joins =
+                Box::new(TableWithJoins { relation: table.clone(), joins: Vec::new() });
+            *table = TableFactor::NestedJoin { table_with_joins, alias: alias(mark) };
+        }
+        Step::Continue(())
+    }
+}
+
+/// Turns each marked `FROM` into a plain list of its tables, which cannot fail to plan.
+struct Unjoiner;
+
+impl VisitorMut for Unjoiner {
+    type Break = DataFusionError;
+
+    fn post_visit_select(&mut self, select: &mut Select) -> Step {
+        if select.from.iter_mut().any(shares_columns) {
+            let alone = |table: &mut TableFactor| TableWithJoins {
+                relation: table.clone(),
+                joins: Vec::new(),
+            };
+            select.from = tables(&mut select.from).into_iter().map(alone).collect();
+        }
+        Step::Continue(())
+    }
+}
+
+/// A mark's name, and the table inside it.
+fn marked(factor: &TableFactor) -> Option<(&String, &TableFactor)> {
+    let TableFactor::NestedJoin { table_with_joins, alias: Some(alias) } = factor else {
+        return None;
+    };
+    alias.name.value.starts_with(MARK).then_some((&alias.name.value, &table_with_joins.relation))
+}
+
+/// Notes the columns of each marked table as DataFusion plans it.
+#[derive(Debug, Default)]
+pub(super) struct Probe(Mutex<HashMap<String, Vec<Column>>>);
+
+impl RelationPlanner for Probe {
+    fn plan_relation(
+        &self,
+        factor: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        let Some((mark, table)) = marked(&factor) else {
+            return Ok(RelationPlanning::Original(Box::new(factor)));
+        };
+        let plan = context.plan(table.clone())?;
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(mark.clone(), plan.schema().columns());
+        if mark.ends_with(LAST) {
+            return plan_err!("the trial has seen enough");
+        }
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
+    }
+}
+
+/// A column of one of a `FROM`'s tables.
+struct Visible {
+    column: Column,
+    /// What its name means, if a join shares it.
+    shared: Option<Expr>,
+    /// Whether a column to its left stands for it.
+    hidden: bool,
+}
+
+impl Visible {
+    fn table(&self) -> Vec<Ident> {
+        self.column.relation.iter().flat_map(|table| table.to_vec()).map(Ident::new).collect()
+    }
+
+    fn own_value(&self) -> Expr {
+        Expr::CompoundIdentifier([self.table(), vec![Ident::new(&self.column.name)]].concat())
+    }
+
+    fn value(&self) -> Expr {
+        self.shared.clone().unwrap_or_else(|| self.own_value())
+    }
+}
+
+/// Unmarks and rewrites the `SELECT` whose tables' columns are known.
+struct Rewriter {
+    columns: HashMap<String, Vec<Column>>,
+}
+
+impl VisitorMut for Rewriter {
+    type Break = DataFusionError;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> Step {
+        // Done here rather than in `pre_visit_select`, which cannot see the ORDER BY.
+        let SetExpr::Select(select) = &mut *query.body else { return Step::Continue(()) };
+        let is_output = |item: &SelectItem, name: &str| match item {
+            SelectItem::ExprWithAlias { alias, .. }
+            | SelectItem::UnnamedExpr(Expr::Identifier(alias)) => alias.value == name,
+            other => matches!(other, SelectItem::Wildcard(_)),
+        };
+        let outputs = select.projection.clone();
+        step(self.select(select).map(|mut visible| {
+            visible.retain(|each| matches!(each.shared, Some(Expr::CompoundIdentifier(_))) || !outputs.iter().any(|item| is_output(item, &each.column.name)));
+            let is_alias = |order: &Expr| matches!(order, Expr::Identifier(name) if outputs.iter().any(|item| matches!(item, SelectItem::ExprWithAlias { alias, .. } if alias == name)));
+            if let Some(OrderByKind::Expressions(orders)) = query.order_by.as_mut().map(|order| &mut order.kind) {
+                orders.iter_mut().filter(|order| !is_alias(&order.expr)).for_each(|order| resolve(order, &visible));
+            }
+        }))
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> Step {
+        step(self.select(select).map(drop))
+    }
+}
+
+impl Rewriter {
+    /// Rewrites `select` if it is marked, and returns the columns of its `FROM`.
+    fn select(&self, select: &mut Select) -> Result<Vec<Visible>> {
+        let last = tables(&mut select.from).pop().and_then(|table| marked(table));
+        if !last.is_some_and(|(mark, _)| self.columns.contains_key(mark)) {
+            return Ok(Vec::new());
+        }
+        let mut from = std::mem::take(&mut select.from);
+        let tables = from.iter_mut().map(|table| self.joins(table)).collect::<Result<Vec<_>>>()?;
+        let visible: Vec<_> = tables.into_iter().flatten().collect();
+        let mut items = Vec::new();
+        for mut item in std::mem::take(&mut select.projection) {
+            let name = if let SelectItem::UnnamedExpr(Expr::Identifier(name)) = &item {
+                Some(name.clone())
+            } else {
+                None
+            };
+            resolve(&mut item, &visible);
+            match (item, name) {
+                (SelectItem::Wildcard(options), _) => {
+                    items.extend(expand_star(&visible, &options)?)
+                }
+                (SelectItem::UnnamedExpr(expr @ Expr::Function(_)), Some(alias)) => {
+                    items.push(SelectItem::ExprWithAlias { expr, alias })
+                }
+                (item, _) => items.push(item),
+            }
+        }
+        resolve(select, &visible);
+        (select.from, select.projection) = (from, items);
+        Ok(visible)
+    }
+
+    fn factor(&self, factor: &mut TableFactor) -> Result<Vec<Visible>> {
+        if let Some((mark, table)) = marked(factor) {
+            let columns = self.columns.get(mark).into_iter().flatten().cloned();
+            *factor = table.clone();
+            return Ok(columns
+                .map(|column| Visible { column, shared: None, hidden: false })
+                .collect());
+        }
+        match factor {
+            TableFactor::NestedJoin { table_with_joins, .. } => self.joins(table_with_joins),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn joins(&self, table: &mut TableWithJoins) -> Result<Vec<Visible>> {
+        let mut left = self.factor(&mut table.relation)?;
+        for join in &mut table.joins {
+            let mut right = self.factor(&mut join.relation)?;
+            let Some((constraint, keeps)) = constraint(&mut join.join_operator) else {
+                left.extend(right);
+                continue;
+            };
+            let names: Vec<_> = match constraint {
+                JoinConstraint::Using(names) => names
+                    .iter()
+                    .filter_map(|name| Some(name.0.last()?.as_ident()?.value.clone()))
+                    .collect(),
+                JoinConstraint::Natural => {
+                    let is_common = |each: &&Visible| {
+                        !each.hidden
+                            && left.iter().any(|other| other.column.name == each.column.name)
+                    };
+                    right.iter().filter(is_common).map(|each| each.column.name.clone()).collect()
+                }
+                _ => Vec::new(),
+            };
+            let tests = names
+                .iter()
+                .map(|name| share(find(&mut left, name)?, find(&mut right, name)?, keeps));
+            let tests = tests.collect::<Result<Vec<_>>>()?.into_iter();
+            match (tests.reduce(|a, b| binary(a, BinaryOperator::And, b)), &mut *constraint) {
+                (Some(test), _) => *constraint = JoinConstraint::On(test),
+                (None, JoinConstraint::Natural) => {
+                    return plan_err!("a NATURAL JOIN's tables have no column in common");
+                }
+                (None, on) => [&left, &right].into_iter().for_each(|side| resolve(on, side)),
+            }
+            match keeps {
+                Keeps::OnlyLeft => {}
+                Keeps::OnlyRight => left = right,
+                _ => left.extend(right),
+            }
+        }
+        Ok(left)
+    }
+}
+
+fn find<'a>(side: &'a mut [Visible], name: &str) -> Result<&'a mut Visible> {
+    let mut found = side.iter_mut().filter(|each| !each.hidden && each.column.name == name);
+    match (found.next(), found.next()) {
+        (Some(only), None) => Ok(only),
+        _ => plan_err!(
+            "each side of a join must have exactly one column {name} to be joined on it; use ON"
+        ),
+    }
+}
+
+/// Makes `left` stand for both columns, and returns the test that they are equal.
+fn share(left: &mut Visible, right: &mut Visible, keeps: Keeps) -> Result<Expr> {
+    let (a, b) = (left.value(), right.value());
+    left.shared = Some(match keeps {
+        Keeps::Left | Keeps::OnlyLeft | Keeps::OnlyRight => a.clone(),
+        Keeps::Right => b.clone(),
+        Keeps::Both => {
+            let mut either = parse_expression("coalesce()")?;
+            if let Expr::Function(call) = &mut either
+                && let FunctionArguments::List(list) = &mut call.args
+            {
+                list.args = [&a, &b].map(|value| FunctionArg::Unnamed(value.clone().into())).into();
+            }
+            either
+        }
+    });
+    right.hidden = keeps != Keeps::OnlyRight;
+    Ok(binary(a, BinaryOperator::Eq, b))
+}
+
+fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
+}
+
+/// Replaces the bare names of shared columns in `tree`, but not inside its subqueries.
+fn resolve(tree: &mut impl VisitMut, visible: &[Visible]) {
+    struct Resolver<'a>(&'a [Visible], usize);
+    impl VisitorMut for Resolver<'_> {
+        type Break = std::convert::Infallible;
+
+        fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
+            self.1 += 1;
+            ControlFlow::Continue(())
+        }
+
+        fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
+            self.1 -= 1;
+            ControlFlow::Continue(())
+        }
+
+        fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Self::Break> {
+            if let (Expr::Identifier(name), 0) = (&expression, self.1) {
+                // A name that another table also has stays, for DataFusion to call ambiguous.
+                let mut named =
+                    self.0.iter().filter(|each| !each.hidden && each.column.name == name.value);
+                if let (Some(Visible { shared: Some(value), .. }), None) =
+                    (named.next(), named.next())
+                {
+                    expression.clone_from(value);
+                }
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    let ControlFlow::Continue(()) = tree.visit(&mut Resolver(visible, 0));
+}
+
+/// `*` as a `table.*` for each table, with the user's `EXCLUDE` and `REPLACE` shared out among them.
+fn expand_star(
+    visible: &[Visible],
+    options: &WildcardAdditionalOptions,
+) -> Result<Vec<SelectItem>> {
+    let mut excluded: Vec<_> = options
+        .opt_except
+        .iter()
+        .flat_map(|e| [&e.first_element].into_iter().chain(&e.additional_elements))
+        .collect();
+    let listed = match &options.opt_exclude {
+        Some(ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
+        Some(ExcludeSelectItem::Multiple(names)) => names,
+        None => &[],
+    };
+    if listed.iter().any(|name| name.0.len() > 1) {
+        return not_impl_err!(
+            "after a join with USING, EXCLUDE takes column names without their tables"
+        );
+    }
+    excluded.extend(listed.iter().filter_map(|name| name.0[0].as_ident()));
+    let replaced: Vec<_> = options.opt_replace.iter().flat_map(|replace| &replace.items).collect();
+
+    let mut items = Vec::new();
+    for table in visible.chunk_by(|a, b| a.column.relation == b.column.relation) {
+        let (gone, kept): (Vec<_>, Vec<_>) = table.iter().partition(|each| {
+            each.hidden || excluded.iter().any(|name| name.value == each.column.name)
+        });
+        let replacement = |each: &&Visible| {
+            let given = replaced
+                .iter()
+                .find(|given| given.column_name.value == each.column.name)
+                .map(|given| given.expr.clone());
+            let expr = given
+                .or_else(|| each.shared.clone().filter(|shared| *shared != each.own_value()))?;
+            Some(Box::new(ReplaceSelectElement {
+                expr,
+                column_name: Ident::new(&each.column.name),
+                as_keyword: true,
+            }))
+        };
+        let replacements: Vec<_> = kept.iter().filter_map(replacement).collect();
+        let options = WildcardAdditionalOptions {
+            opt_exclude: (!gone.is_empty()).then(|| {
+                ExcludeSelectItem::Multiple(
+                    gone.iter().map(|each| vec![Ident::new(&each.column.name)].into()).collect(),
+                )
+            }),
+            opt_replace: (!replacements.is_empty())
+                .then_some(ReplaceSelectItem { items: replacements }),
+            ..WildcardAdditionalOptions::default()
+        };
+        items.extend(kept.first().map(|first| {
+            SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(first.table().into()),
+                options,
+            )
+        }));
+    }
+    Ok(items)
+}

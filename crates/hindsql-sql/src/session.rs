@@ -1,0 +1,65 @@
+//! A DataFusion session with our defaults, and the settings that `SET` changes.
+
+use std::sync::Arc;
+
+use datafusion::common::{extensions_options, plan_err};
+use datafusion::config::ConfigExtension;
+use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+use hindsql_store::suggest;
+
+use crate::functions;
+use crate::plan::Operators;
+
+extensions_options! {
+    pub(crate) struct DialectSettings {
+        /// Whether `/` on two integers drops the remainder.
+        pub integer_division: bool, default = false
+    }
+}
+
+impl ConfigExtension for DialectSettings {
+    const PREFIX: &'static str = "hindsql";
+}
+
+/// A session that runs each query on `threads` tasks.
+pub fn new_session(runtime: Arc<RuntimeEnv>, threads: usize) -> SessionState {
+    let mut config = SessionConfig::new()
+        .with_target_partitions(threads)
+        .with_create_default_catalog_and_schema(false)
+        .with_option_extension(DialectSettings::default());
+    let options = config.options_mut();
+    options.sql_parser.parse_float_as_decimal = true;
+    options.sql_parser.enable_ident_normalization = false;
+    "nulls_last".clone_into(&mut options.sql_parser.default_null_ordering);
+    options.execution.time_zone = Some("UTC".to_owned());
+    // Spark's timestamps would overflow nanoseconds, silently, after 2262.
+    options.execution.parquet.coerce_int96 = Some("us".to_owned());
+
+    let mut builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(runtime)
+        .with_default_features();
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(Operators));
+    builder.scalar_functions().get_or_insert_default().extend(functions::named());
+    builder.build()
+}
+
+/// Carries out `SET name = value`.
+pub fn set(session: &mut SessionState, name: &str, value: &str) -> Result<()> {
+    const SETTINGS: [&str; 2] = ["integer_division", "threads"];
+    let options = session.config_mut().options_mut();
+    match (name.to_lowercase().as_str(), value.to_lowercase().as_str()) {
+        ("integer_division", flag @ ("true" | "false")) => {
+            options.set("hindsql.integer_division", flag)
+        }
+        ("integer_division", _) => plan_err!("integer_division takes true or false, not {value}"),
+        ("threads", count) if count.parse().is_ok_and(|count: u16| (1..=1024).contains(&count)) => {
+            options.set("datafusion.execution.target_partitions", count)
+        }
+        ("threads", _) => plan_err!("threads takes a number from 1 to 1024, not {value}"),
+        _ => plan_err!("unknown setting {name}; {}", suggest(name, SETTINGS)),
+    }
+}

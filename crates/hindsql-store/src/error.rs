@@ -1,0 +1,59 @@
+//! The failures that a caller must tell apart from a mistake in the query.
+
+use std::fmt::Display;
+
+use datafusion::error::{DataFusionError, Result};
+
+/// Travels inside [`DataFusionError::External`]; [`StoreError::find`] gets it back.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// Another writer committed first. Nothing was written; plan the statement again.
+    #[error("another writer changed the table first; run the statement again")]
+    Conflict,
+    /// A file of the table does not hold what the log says it does.
+    #[error("the file {file} is damaged or missing ({cause}); restore it from a backup")]
+    Damaged {
+        /// The file's path in the store.
+        file: String,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// The table was not written by this release of hindsql or an earlier one.
+    #[error("{0}")]
+    UnknownFormat(String),
+}
+
+impl StoreError {
+    /// The store error at the root of `error`, if that is what it is.
+    pub fn find(error: &DataFusionError) -> Option<&Self> {
+        match error.find_root() {
+            DataFusionError::External(cause) => cause.downcast_ref(),
+            _ => None,
+        }
+    }
+}
+
+impl From<StoreError> for DataFusionError {
+    fn from(error: StoreError) -> Self {
+        Self::External(Box::new(error))
+    }
+}
+
+pub(crate) fn damaged(file: impl Display, cause: impl Display) -> DataFusionError {
+    let (file, cause) = (file.to_string(), cause.to_string());
+    StoreError::Damaged { file, cause }.into()
+}
+
+/// Runs `attempt` until it does not lose a commit race. Every loss is another writer's progress.
+pub async fn retry_conflicts<T, F>(mut attempt: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    loop {
+        match attempt().await {
+            Err(error) if matches!(StoreError::find(&error), Some(StoreError::Conflict)) => {}
+            outcome => return outcome,
+        }
+    }
+}

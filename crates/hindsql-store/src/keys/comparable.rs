@@ -1,0 +1,320 @@
+//! Columns of any type, in three forms that hash and compare quickly.
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN,
+};
+use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{ArrowNativeType, DataType, Float32Type, Float64Type};
+use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::common::internal_err;
+use datafusion::error::Result;
+use foldhash::fast::FixedState;
+
+use super::Slot;
+use crate::types;
+
+/// Whole numbers that differ only in these low bits get neighbouring hashes, so that a run of
+/// consecutive keys stays in a few cache lines of the index.
+pub(super) const NEIGHBOUR_MASK: u64 = 63;
+const NULL_HASH: u64 = 0x9E37_79B9_7F4A_7C15;
+
+#[derive(Debug, Clone)]
+enum Values {
+    /// Anything of at most 64 bits.
+    Words(ScalarBuffer<u64>),
+    /// Decimals and intervals.
+    Wide(ScalarBuffer<i128>),
+    /// Text and bytes, and everything else in Arrow's row format.
+    Bytes(BinaryViewArray),
+}
+
+#[derive(Debug, Clone)]
+struct Column {
+    values: Values,
+    nulls: Option<NullBuffer>,
+}
+
+/// Rows whose values are equal exactly when their bits are. Only rows built from arrays of the same
+/// types can be compared.
+#[derive(Debug, Clone, Default)]
+pub struct Comparable {
+    columns: Vec<Column>,
+    rows: usize,
+}
+
+impl Comparable {
+    /// One column for each array. Most types are not copied.
+    pub fn new(arrays: &[ArrayRef]) -> Result<Self> {
+        let columns = arrays.iter().map(Column::new).collect::<Result<_>>()?;
+        Ok(Self { columns, rows: arrays.first().map_or(0, Array::len) })
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The values of a 64-bit column, such as a timestamp. A NULL holds any value.
+    pub fn words(&self, column: usize) -> &[u64] {
+        self.columns.get(column).and_then(|column| u64::of(&column.values)).unwrap_or_default()
+    }
+
+    /// One value of a text column.
+    pub fn bytes(&self, column: usize, row: usize) -> &[u8] {
+        match &self.columns[column].values {
+            Values::Bytes(values) => values.value(row),
+            _ => &[],
+        }
+    }
+
+    pub(super) fn keeps_neighbours(&self) -> bool {
+        matches!(self.columns.last(), Some(Column { values: Values::Words(_), .. }))
+    }
+
+    /// A hash of each row.
+    pub fn hashes(&self) -> Vec<u64> {
+        let mut hashes = vec![0; self.rows];
+        for column in &self.columns {
+            let nulls = column.nulls.as_ref();
+            match &column.values {
+                Values::Words(words) => update(&mut hashes, nulls, |row, seed| {
+                    let word = words[row];
+                    (mix(seed, word & !NEIGHBOUR_MASK) & !NEIGHBOUR_MASK) | (word & NEIGHBOUR_MASK)
+                }),
+                Values::Wide(wide) => {
+                    update(&mut hashes, nulls, |row, seed| {
+                        mix(mix(seed, wide[row] as u64), (wide[row] >> 64) as u64)
+                    });
+                }
+                Values::Bytes(bytes) => update(&mut hashes, nulls, |row, seed| {
+                    let mut hasher = FixedState::with_seed(seed).build_hasher();
+                    hasher.write(bytes.value(row));
+                    mix(hasher.finish(), 0)
+                }),
+            }
+        }
+        hashes
+    }
+
+    /// Whether `row` equals `other_row` of `other`.
+    pub(super) fn row_equals(&self, row: usize, other: &Self, other_row: usize) -> bool {
+        let (pair, mut equal) = ([(row as u32, Slot::new(0, other_row))], [true]);
+        self.compare(&[Some(other)], &pair, &mut equal).is_ok() && equal[0]
+    }
+
+    /// Clears `equal[i]` where row `pairs[i].0` differs from the row of `others` that `pairs[i].1`
+    /// names. `others` may have more columns, after these.
+    pub(super) fn compare(
+        &self,
+        others: &[Option<&Self>],
+        pairs: &[(u32, Slot)],
+        equal: &mut [bool],
+    ) -> Result<()> {
+        for (position, column) in self.columns.iter().enumerate() {
+            let others: Vec<_> =
+                others.iter().map(|other| other.map(|o| &o.columns[position])).collect();
+            match &column.values {
+                Values::Words(words) => compare_fixed(column, words, &others, pairs, equal)?,
+                Values::Wide(wide) => compare_fixed(column, wide, &others, pairs, equal)?,
+                Values::Bytes(bytes) => compare_bytes(column, bytes, &others, pairs, equal)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// SplitMix64's finaliser: every input bit reaches every output bit.
+pub(super) fn mix(seed: u64, value: u64) -> u64 {
+    let bits = value ^ seed.rotate_left(23).wrapping_mul(NULL_HASH);
+    let bits = (bits ^ (bits >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    bits ^ (bits >> 31)
+}
+
+fn update(hashes: &mut [u64], nulls: Option<&NullBuffer>, next: impl Fn(usize, u64) -> u64) {
+    let rows = hashes.iter_mut().enumerate();
+    match nulls {
+        None => rows.for_each(|(row, hash)| *hash = next(row, *hash)),
+        Some(nulls) => rows.for_each(|(row, hash)| {
+            *hash = if nulls.is_valid(row) { next(row, *hash) } else { mix(*hash, NULL_HASH) };
+        }),
+    }
+}
+
+trait Fixed: ArrowNativeType + Eq {
+    fn of(values: &Values) -> Option<&[Self]>;
+}
+
+impl Fixed for u64 {
+    fn of(values: &Values) -> Option<&[Self]> {
+        if let Values::Words(words) = values { Some(words) } else { None }
+    }
+}
+
+impl Fixed for i128 {
+    fn of(values: &Values) -> Option<&[Self]> {
+        if let Values::Wide(wide) = values { Some(wide) } else { None }
+    }
+}
+
+/// The values of each of `others` in one form; `absent` stands for a segment that is not loaded.
+fn in_form<'a, T: Copy>(
+    others: &[Option<&'a Column>],
+    absent: T,
+    of: impl Fn(&'a Values) -> Option<T>,
+) -> Result<Vec<T>> {
+    let values = others.iter().map(|other| other.map_or(Some(absent), |other| of(&other.values)));
+    values
+        .collect::<Option<_>>()
+        .map_or_else(|| internal_err!("compared columns differ in type"), Ok)
+}
+
+fn compare_fixed<T: Fixed>(
+    column: &Column,
+    own: &[T],
+    others: &[Option<&Column>],
+    pairs: &[(u32, Slot)],
+    equal: &mut [bool],
+) -> Result<()> {
+    let theirs = in_form(others, &[][..], T::of)?;
+    compare_with(column, others, pairs, equal, |_, row, slot| {
+        own[row] == theirs[slot.segment()][slot.row()]
+    });
+    Ok(())
+}
+
+fn compare_bytes(
+    column: &Column,
+    own: &BinaryViewArray,
+    others: &[Option<&Column>],
+    pairs: &[(u32, Slot)],
+    equal: &mut [bool],
+) -> Result<()> {
+    let theirs =
+        in_form(
+            others,
+            own,
+            |values| if let Values::Bytes(bytes) = values { Some(bytes) } else { None },
+        )?;
+    // Scattered rows miss the cache twice each, for the view and for the bytes. Fetching each in a
+    // loop of its own lets the misses overlap.
+    const STRIDE: usize = 256;
+    for (pairs, equal) in pairs.chunks(STRIDE).zip(equal.chunks_mut(STRIDE)) {
+        let mut views = [0; STRIDE];
+        for (view, (_, slot)) in views.iter_mut().zip(pairs) {
+            *view = theirs[slot.segment()].views()[slot.row()];
+        }
+        let mut long: [&[u8]; STRIDE] = [&[]; STRIDE];
+        let mut touched = 0;
+        for ((long, view), (_, slot)) in long.iter_mut().zip(views).zip(pairs) {
+            *long = long_bytes(theirs[slot.segment()], view);
+            touched ^= long.first().unwrap_or(&0) ^ long.last().unwrap_or(&0);
+        }
+        std::hint::black_box(touched);
+        compare_with(column, others, pairs, equal, |at, row, _| {
+            let view = own.views()[row];
+            if view as u32 <= MAX_INLINE_VIEW_LEN {
+                view == views[at]
+            } else {
+                long_bytes(own, view) == long[at]
+            }
+        });
+    }
+    Ok(())
+}
+
+/// The bytes of a value too long for its view; none for a shorter one.
+fn long_bytes(array: &BinaryViewArray, view: u128) -> &[u8] {
+    let ByteView { length, buffer_index, offset, .. } = ByteView::from(view);
+    if length <= MAX_INLINE_VIEW_LEN {
+        return &[];
+    }
+    let range = offset as usize..offset as usize + length as usize;
+    array
+        .data_buffers()
+        .get(buffer_index as usize)
+        .and_then(|buffer| buffer.get(range))
+        .unwrap_or_default()
+}
+
+fn compare_with(
+    column: &Column,
+    others: &[Option<&Column>],
+    pairs: &[(u32, Slot)],
+    equal: &mut [bool],
+    same: impl Fn(usize, usize, Slot) -> bool,
+) {
+    let pairs = pairs.iter().zip(equal).enumerate();
+    if column.nulls.is_none() && others.iter().flatten().all(|other| other.nulls.is_none()) {
+        pairs.for_each(|(at, (&(row, slot), equal))| *equal &= same(at, row as usize, slot));
+        return;
+    }
+    let is_null =
+        |column: &Column, row| column.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+    for (at, (&(row, slot), equal)) in pairs {
+        let own_is_null = is_null(column, row as usize);
+        let other_is_null = others[slot.segment()].is_some_and(|other| is_null(other, slot.row()));
+        *equal &= own_is_null == other_is_null && (own_is_null || same(at, row as usize, slot));
+    }
+}
+
+impl Column {
+    fn new(array: &ArrayRef) -> Result<Self> {
+        let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+        let array = with_plain_floats(array)?;
+        let values = match (array.data_type(), array.data_type().primitive_width()) {
+            (DataType::Null, _) => Values::Words(vec![0; array.len()].into()),
+            (DataType::Boolean, _) => {
+                Values::Words(array.as_boolean().values().iter().map(u64::from).collect())
+            }
+            (DataType::Utf8View, _) => {
+                Values::Bytes(array.as_string_view().clone().to_binary_view())
+            }
+            (DataType::BinaryView, _) => Values::Bytes(array.as_binary_view().clone()),
+            (_, Some(1)) => {
+                Values::Words(bits::<u8>(&array).iter().copied().map(u64::from).collect())
+            }
+            (_, Some(2)) => {
+                Values::Words(bits::<u16>(&array).iter().copied().map(u64::from).collect())
+            }
+            (_, Some(4)) => {
+                Values::Words(bits::<u32>(&array).iter().copied().map(u64::from).collect())
+            }
+            (_, Some(8)) => Values::Words(bits(&array)),
+            (DataType::Decimal128(..), _) => Values::Wide(bits(&array)),
+            (other, _) => {
+                let rows = RowConverter::new(vec![SortField::new(other.clone())])?
+                    .convert_columns(&[array])?;
+                Values::Bytes(rows.iter().map(|row| Some(row.data())).collect())
+            }
+        };
+        Ok(Self { values, nulls })
+    }
+}
+
+fn bits<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
+    let data = array.to_data();
+    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
+}
+
+/// `array` in its logical type, with every NaN the same NaN and every zero positive, at any depth.
+pub(super) fn with_plain_floats(array: &ArrayRef) -> Result<ArrayRef> {
+    types::map_leaves(array, &types::logical(array.data_type())?, &|leaf, to| {
+        let leaf = cast(leaf, to)?;
+        Ok(match to {
+            DataType::Float32 => {
+                let plain = |x: f32| if x.is_nan() { f32::NAN } else { x + 0.0 };
+                Arc::new(leaf.as_primitive::<Float32Type>().unary::<_, Float32Type>(plain))
+            }
+            DataType::Float64 => {
+                let plain = |x: f64| if x.is_nan() { f64::NAN } else { x + 0.0 };
+                Arc::new(leaf.as_primitive::<Float64Type>().unary::<_, Float64Type>(plain))
+            }
+            _ => leaf,
+        })
+    })
+}

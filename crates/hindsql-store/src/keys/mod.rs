@@ -1,0 +1,36 @@
+//! Key matching: finding, for each incoming row, the stored row with the same key.
+//!
+//! Snapshots and replacing tables both work by it: match incoming keys with live rows, retire the
+//! losers, append the winners.
+//!
+//! ```text
+//! stored (file 0)    incoming     outcome
+//! row 0: key 7       key 9        matches file 0, row 2
+//! row 1: retired     key 4        new
+//! row 2: key 9                    file 0, row 0 is missing
+//! ```
+//!
+//! The keys of the live rows go into one hash table that all cores share ([`KeyIndex`]), and the
+//! incoming rows stream past it once. If the stored side would not fit in memory, both sides are
+//! first split on disk by the hash of the key, and the same steps run on each part.
+//!
+//! Invariants:
+//! - Values are equal column by column. NULL equals NULL, NaN equals NaN, and -0 equals 0.
+//! - A hash finds candidates; only the values decide.
+//! - A key that comes twice is reported, whether or not it is stored.
+
+mod comparable;
+mod derived;
+mod duplicates;
+mod index;
+mod matcher;
+mod pass;
+mod segment;
+mod spill;
+
+pub use comparable::Comparable;
+pub use derived::Derived;
+pub use duplicates::{Duplicates, key_text};
+pub use index::{KeyIndex, Slot};
+pub use matcher::{KeyMatcher, MatchMetrics, Outcome, StoredSide};
+pub use pass::{MatchHandler, Matches};

@@ -1,0 +1,145 @@
+//! A local folder as an object store whose puts survive a power cut.
+//!
+//! `object_store`'s own `LocalFileSystem` never syncs. Here a put writes a staging file, syncs it,
+//! gives it its name and syncs the folder, so a name never points at bytes that could be lost.
+
+use std::fmt::{self, Display};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
+use std::path::{Path as FilePath, PathBuf};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+
+/// Starts the name of a file that is still being written.
+pub(crate) const STAGING_PREFIX: &str = ".hindsql-staged-";
+
+/// A local folder with durable puts. See the module's notes.
+#[derive(Debug)]
+pub struct DurableFileSystem {
+    folder: PathBuf,
+    files: LocalFileSystem,
+}
+
+impl DurableFileSystem {
+    /// Opens `folder`, creating it if it is missing.
+    pub fn open(folder: &FilePath) -> Result<Self> {
+        let folder = std::path::absolute(folder).map_err(|cause| failed(folder, cause))?;
+        create_folder(&folder).map_err(|cause| failed(&folder, cause))?;
+        Ok(Self { files: LocalFileSystem::new_with_prefix(&folder)?, folder })
+    }
+
+    fn unsupported<T>(&self, operation: &str) -> Result<T> {
+        Err(Error::NotImplemented { operation: operation.into(), implementer: self.to_string() })
+    }
+}
+
+fn failed(path: &FilePath, cause: io::Error) -> Error {
+    let message = format!("cannot write {}: {cause}", path.display());
+    Error::Generic { store: "file system", source: message.into() }
+}
+
+fn sync_folder(folder: &FilePath) -> io::Result<()> {
+    // Windows cannot open a folder as a file, and journals names without being asked.
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+fn create_folder(folder: &FilePath) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    create_folder(parent)?;
+    match fs::create_dir(folder) {
+        Err(cause) if cause.kind() != ErrorKind::AlreadyExists => Err(cause),
+        _ if !folder.is_dir() => Err(ErrorKind::NotADirectory.into()),
+        _ => sync_folder(parent),
+    }
+}
+
+fn put_durably(file: &FilePath, payload: &PutPayload, overwrite: bool) -> io::Result<()> {
+    let folder = file.parent().ok_or(ErrorKind::InvalidInput)?;
+    create_folder(folder)?;
+    // `File::create_new` keeps the usual permissions; tempfile's own would be owner-only.
+    let mut staged = tempfile::Builder::new()
+        .prefix(STAGING_PREFIX)
+        .make_in(folder, |path| File::create_new(path))?;
+    payload.iter().try_for_each(|bytes| staged.as_file_mut().write_all(bytes))?;
+    staged.as_file().sync_all()?;
+    if overwrite { staged.persist(file) } else { staged.persist_noclobber(file) }?;
+    sync_folder(folder)
+}
+
+impl Display for DurableFileSystem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.folder.display().fmt(f)
+    }
+}
+
+#[async_trait]
+impl ObjectStore for DurableFileSystem {
+    async fn put_opts(&self, path: &Path, data: PutPayload, opts: PutOptions) -> Result<PutResult> {
+        let overwrite = match opts.mode {
+            PutMode::Overwrite => true,
+            PutMode::Create => false,
+            PutMode::Update(_) => return self.unsupported("a conditional update"),
+        };
+        let (file, path) = (self.files.path_to_filesystem(path)?, path.to_string());
+        let put = move || match put_durably(&file, &data, overwrite) {
+            Ok(()) => Ok(PutResult { e_tag: None, version: None }),
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
+                Err(Error::AlreadyExists { path, source: cause.into() })
+            }
+            Err(cause) => Err(failed(&file, cause)),
+        };
+        tokio::task::spawn_blocking(put).await?
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        _: &Path,
+        _: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        self.unsupported("a multipart upload")
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.files.get_opts(path, options).await
+    }
+
+    async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.files.get_ranges(path, ranges).await
+    }
+
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        self.files.delete_stream(paths)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.files.list(prefix)
+    }
+
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.files.list_with_offset(prefix, offset)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.files.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {
+        self.unsupported("a copy")
+    }
+}

@@ -1,0 +1,195 @@
+//! The Delta log: numbered entries, each the difference from the version before.
+//!
+//! ```text
+//! _delta_log/00000000000000000000.json   protocol, metaData, add a.parquet
+//! _delta_log/00000000000000000001.json   remove a.parquet, add a.parquet with a deletion vector,
+//!                                        add b.parquet
+//! ```
+//!
+//! Invariants:
+//! - An entry is written once, by put-if-absent, after every file that it names is durable. That
+//!   put is the commit: whoever creates entry `n` has seen all of `0..n`.
+//! - Numbers have no gaps and are never freed.
+//! - A checkpoint only repeats what the entries say, so failing to write one loses nothing.
+
+pub(crate) mod action;
+mod checkpoint;
+mod file;
+mod state;
+
+use std::sync::Arc;
+
+use action::Action;
+use bytes::Bytes;
+use datafusion::error::{DataFusionError, Result};
+pub use file::DataFile;
+pub(crate) use file::PRIVATE_FOLDER;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
+use serde::{Deserialize, Serialize};
+pub use state::{Kind, StoredQuery, TableState};
+
+use crate::error::damaged;
+
+const CHECKPOINT_INTERVAL: u64 = 10;
+const ENTRY: &str = "json";
+const CHECKPOINT: &str = "checkpoint.parquet";
+const LAST_CHECKPOINT: &str = "_last_checkpoint";
+const CONCURRENT_READS: usize = 16;
+
+#[derive(Serialize, Deserialize)]
+struct LastCheckpoint {
+    version: u64,
+    size: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Log {
+    store: Arc<dyn ObjectStore>,
+    folder: Path,
+}
+
+impl Log {
+    pub fn new(store: Arc<dyn ObjectStore>, table: &Path) -> Self {
+        Self { store, folder: table.clone().join("_delta_log") }
+    }
+
+    fn path(&self, version: u64, extension: &str) -> Path {
+        self.folder.clone().join(format!("{version:020}.{extension}"))
+    }
+
+    async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
+        match self.store.get(path).await {
+            Ok(found) => Ok(Some(found.bytes().await?)),
+            Err(Error::NotFound { .. }) => Ok(None),
+            Err(cause) => Err(cause.into()),
+        }
+    }
+
+    /// The actions of one entry, if it exists.
+    pub async fn entry(&self, version: u64) -> Result<Option<Vec<Action>>> {
+        let path = self.path(version, ENTRY);
+        let Some(lines) = self.get(&path).await? else { return Ok(None) };
+        if !lines.ends_with(b"\n") {
+            return Err(damaged(path, "it is cut short"));
+        }
+        action::from_lines(&lines).map(Some).map_err(|cause| damaged(path, cause))
+    }
+
+    /// The state after the entry `version`, which must exist and hold `actions`.
+    pub fn apply(
+        &self,
+        before: Option<TableState>,
+        version: u64,
+        actions: Option<Vec<Action>>,
+    ) -> Result<TableState> {
+        let path = self.path(version, ENTRY);
+        let actions = actions.ok_or_else(|| damaged(&path, "the log has a gap here"))?;
+        TableState::apply(before, version, actions, path.as_ref())
+    }
+
+    /// The numbers of the files with this extension, from `first` on.
+    async fn versions(&self, first: u64, extension: &str) -> Result<Vec<u64>> {
+        let offset = self.folder.clone().join(format!("{first:020}"));
+        let files: Vec<_> =
+            self.store.list_with_offset(Some(&self.folder), &offset).try_collect().await?;
+        let version = |file: &object_store::ObjectMeta| {
+            let (number, rest) = file.location.filename()?.split_once('.')?;
+            number.parse().ok().filter(|_| rest == extension)
+        };
+        Ok(files.iter().filter_map(version).collect())
+    }
+
+    /// The newest state, or `None` if the log is empty.
+    pub async fn load_latest(&self) -> Result<Option<TableState>> {
+        // Only a hint: without it the entries give the same answer.
+        let hint = self.get(&self.folder.clone().join(LAST_CHECKPOINT)).await?;
+        let checkpoint = hint.and_then(|json| serde_json::from_slice::<LastCheckpoint>(&json).ok());
+        let checkpoint = checkpoint.map(|last| last.version);
+        let entries = self.versions(checkpoint.unwrap_or(0), ENTRY).await?;
+        match entries.into_iter().chain(checkpoint).max() {
+            Some(latest) => self.replay(checkpoint, latest).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The state at `version`, which must exist.
+    pub async fn load_version(&self, version: u64) -> Result<Option<TableState>> {
+        let checkpoints = self.versions(0, CHECKPOINT).await?;
+        self.replay(checkpoints.into_iter().filter(|&at| at <= version).max(), version).await
+    }
+
+    async fn replay(&self, checkpoint: Option<u64>, last: u64) -> Result<Option<TableState>> {
+        let mut state = None;
+        if let Some(version) = checkpoint {
+            let path = self.path(version, CHECKPOINT);
+            if let Some(bytes) = self.get(&path).await? {
+                let actions = checkpoint::decode(bytes).map_err(|cause| damaged(&path, cause))?;
+                state = Some(TableState::apply(None, version, actions, path.as_ref())?);
+            }
+        }
+        let first = state.as_ref().map_or(0, |state| state.version + 1);
+        let mut entries = stream::iter(first..=last)
+            .map(|version| async move { (version, self.entry(version).await) })
+            .buffered(CONCURRENT_READS);
+        while let Some((version, actions)) = entries.next().await {
+            state = Some(self.apply(state, version, actions?)?);
+        }
+        Ok(state)
+    }
+
+    /// The newest state, reading only what came after `known`.
+    pub async fn catch_up(&self, known: Arc<TableState>) -> Result<Option<Arc<TableState>>> {
+        match self.store.head(&self.path(known.version, ENTRY)).await {
+            // Someone removed the folder under us.
+            Err(Error::NotFound { .. }) => return Ok(self.load_latest().await?.map(Arc::new)),
+            other => other?,
+        };
+        let mut state = known;
+        while let Some(actions) = self.entry(state.version + 1).await? {
+            let version = state.version + 1;
+            state =
+                Arc::new(self.apply(Some(Arc::unwrap_or_clone(state)), version, Some(actions))?);
+        }
+        Ok(Some(state))
+    }
+
+    /// Tries to create entry `version`, and says whether it is ours. After an error it may or may
+    /// not exist.
+    pub async fn append(&self, version: u64, actions: &[Action]) -> Result<bool> {
+        let path = self.path(version, ENTRY);
+        let lines = action::to_lines(actions).map_err(|e| DataFusionError::External(e.into()))?;
+        let lines = Bytes::from(lines);
+        let put = self.store.put_opts(&path, lines.clone().into(), PutMode::Create.into()).await;
+        let Err(cause) = put else { return Ok(true) };
+        // The put may have landed and only its answer been lost.
+        match self.get(&path).await? {
+            Some(found) => Ok(found == lines),
+            None => Err(cause.into()),
+        }
+    }
+
+    /// Writes a checkpoint of `state` if one is due.
+    pub async fn checkpoint(&self, state: &TableState) -> Result<()> {
+        if state.version == 0 || !state.version.is_multiple_of(CHECKPOINT_INTERVAL) {
+            return Ok(());
+        }
+        let actions = state.actions_since(None, 0, false)?;
+        let parquet = checkpoint::encode(&actions)?;
+        self.store.put(&self.path(state.version, CHECKPOINT), parquet.into()).await?;
+        let hint = LastCheckpoint { version: state.version, size: actions.len() };
+        let hint = serde_json::to_vec(&hint).map_err(|e| DataFusionError::External(e.into()))?;
+        self.store.put(&self.folder.clone().join(LAST_CHECKPOINT), hint.into()).await?;
+        Ok(())
+    }
+
+    /// The checkpoints that no version from `oldest` on is read from.
+    pub async fn checkpoints_before(&self, oldest: u64) -> Result<Vec<Path>> {
+        let mut versions = self.versions(0, CHECKPOINT).await?;
+        versions.retain(|&version| version <= oldest);
+        versions.sort_unstable();
+        versions.pop();
+        Ok(versions.into_iter().map(|version| self.path(version, CHECKPOINT)).collect())
+    }
+}

@@ -1,0 +1,257 @@
+//! Reading one data file, a row group at a time, in the table's logical types.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::error::{DataFusionError, Result};
+use parquet::DecodeResult;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowSelection,
+};
+use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
+use parquet::file::metadata::ParquetMetaDataPushDecoder;
+use roaring::RoaringBitmap;
+
+use crate::error::damaged;
+use crate::tasks::map_in_parallel;
+use crate::{DataFile, Table, deletion_vector, types};
+
+/// Covers the footer of most files in one request.
+const FOOTER_GUESS: u64 = 32 << 10;
+
+/// Where a row is stored: a position in a state's list of files, and a row of that file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowId {
+    /// The file's position in [`TableState::files`](crate::TableState::files).
+    pub file: u32,
+    /// The row's position in the file, retired rows counted.
+    pub row: u32,
+}
+
+impl From<RowId> for u64 {
+    fn from(id: RowId) -> Self {
+        (u64::from(id.file) << 32) | u64::from(id.row)
+    }
+}
+
+impl From<u64> for RowId {
+    fn from(id: u64) -> Self {
+        Self { file: (id >> 32) as u32, row: id as u32 }
+    }
+}
+
+/// Which rows of a row group to read.
+#[derive(Debug, Clone, Copy)]
+pub enum Rows<'a> {
+    /// Retired ones too.
+    Stored,
+    /// Those that the deletion vector leaves.
+    Live,
+    /// These positions in the file, ascending.
+    Only(&'a [u32]),
+}
+
+/// A data file with its footer and deletion vector loaded.
+#[derive(Debug)]
+pub struct FileReader {
+    table: Table,
+    file: Arc<DataFile>,
+    footer: ArrowReaderMetadata,
+    retired: Arc<RoaringBitmap>,
+    row_groups: Vec<Range<u32>>,
+}
+
+impl FileReader {
+    /// Opens one file of `table`.
+    pub async fn open(table: &Table, file: &Arc<DataFile>) -> Result<Self> {
+        let footer = file.footer.get_or_try_init(|| read_footer(table, file)).await?.clone();
+        let mut row_groups = Vec::new();
+        let mut rows = 0_u32;
+        for group in footer.metadata().row_groups() {
+            let end = rows.saturating_add(u32::try_from(group.num_rows()).unwrap_or(u32::MAX));
+            row_groups.push(std::mem::replace(&mut rows, end)..end);
+        }
+        if u64::from(rows) != file.stored_rows() {
+            return Err(damaged(table.locate(file.path()), "its row count is not the log's"));
+        }
+        let retired = deletion_vector::load(table, file).await?;
+        Ok(Self { table: table.clone(), file: Arc::clone(file), footer, retired, row_groups })
+    }
+
+    /// Opens several files at once.
+    pub async fn open_all(table: &Table, files: Vec<Arc<DataFile>>) -> Result<Vec<Arc<Self>>> {
+        const CONCURRENT_OPENS: usize = 8;
+        let table = table.clone();
+        let open = move |file: Arc<DataFile>| {
+            let table = table.clone();
+            async move { Self::open(&table, &file).await.map(Arc::new) }
+        };
+        map_in_parallel(files, CONCURRENT_OPENS, open).await
+    }
+
+    /// The positions that each row group covers.
+    pub fn row_groups(&self) -> &[Range<u32>] {
+        &self.row_groups
+    }
+
+    pub(crate) fn footer(&self) -> &ArrowReaderMetadata {
+        &self.footer
+    }
+
+    /// Whether the file was written with this column. One that it lacks reads as NULL.
+    pub(crate) fn has_column(&self, name: &str) -> bool {
+        self.footer.schema().index_of(name).is_ok()
+    }
+
+    /// A bit for each row of the group, set if it is live; `None` if all are.
+    pub(crate) fn live_mask(&self, group: usize) -> Option<BooleanBuffer> {
+        deletion_vector::live_mask(&self.retired, self.row_groups[group].clone())
+    }
+
+    /// About how much memory these columns of the whole file take once decoded.
+    pub(crate) fn decoded_bytes(&self, columns: &Schema) -> usize {
+        const VIEW_BYTES: usize = 16;
+        let leaves = self.footer.parquet_schema();
+        let bytes_of = |field: &Arc<Field>| {
+            let rows = self.file.stored_rows() as usize;
+            if let Some(width) = field.data_type().primitive_width() {
+                return rows * width.max(8);
+            }
+            let own = (0..leaves.num_columns())
+                .filter(|&l| leaves.get_column_root(l).name() == field.name());
+            let groups = self.footer.metadata().row_groups();
+            let chunks = own.flat_map(|leaf| groups.iter().map(move |group| group.column(leaf)));
+            let bytes = chunks
+                .map(|c| c.uncompressed_size() as usize + c.num_values() as usize * VIEW_BYTES);
+            bytes.sum::<usize>().max(rows * VIEW_BYTES)
+        };
+        columns.fields().iter().map(bytes_of).sum()
+    }
+
+    /// Fetches one row group, to be decoded as `columns` in batches of at most `batch_rows`.
+    pub async fn read(
+        &self,
+        group: usize,
+        columns: &SchemaRef,
+        rows: Rows<'_>,
+        batch_rows: usize,
+    ) -> Result<Batches> {
+        let stored = self.footer.schema();
+        let places: Vec<_> =
+            columns.fields().iter().map(|f| stored.index_of(f.name()).ok()).collect();
+        let mut roots: Vec<_> = places.iter().flatten().copied().collect();
+        roots.sort_unstable();
+        roots.dedup();
+
+        let range = &self.row_groups[group];
+        let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(self.footer.clone())
+            .with_row_groups(vec![group])
+            .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), roots.clone()))
+            .with_batch_size(batch_rows);
+        if let Rows::Only(rows) = rows {
+            let runs = rows.iter().map(|row| (row - range.start) as usize).map(|row| row..row + 1);
+            decoder = decoder
+                .with_row_selection(RowSelection::from_consecutive_ranges(runs, range.len()));
+        }
+        let path = self.table.locate(self.file.path());
+        let mut decoder = decoder.build().map_err(|cause| damaged(&path, cause))?;
+        let reader = loop {
+            match decoder.try_next_reader().map_err(|cause| damaged(&path, cause))? {
+                DecodeResult::NeedsData(ranges) => {
+                    let data = self.table.read_ranges(self.file.path(), &ranges).await?;
+                    decoder.push_ranges(ranges, data)?;
+                }
+                DecodeResult::Data(reader) => break Some(reader),
+                DecodeResult::Finished => break None,
+            }
+        };
+        Ok(Batches {
+            reader,
+            path,
+            columns: Arc::clone(columns),
+            sources: places.iter().map(|place| roots.binary_search(&(*place)?).ok()).collect(),
+            // Decoding everything and then masking beats skipping scattered rows.
+            live: if matches!(rows, Rows::Live) { self.live_mask(group) } else { None },
+            decoded: 0,
+        })
+    }
+}
+
+async fn read_footer(table: &Table, file: &DataFile) -> Result<ArrowReaderMetadata> {
+    let broken = |cause| damaged(table.locate(file.path()), cause);
+    let mut decoder = ParquetMetaDataPushDecoder::try_new(file.bytes())
+        .map_err(broken)?
+        .with_page_index_policy(parquet::file::metadata::PageIndexPolicy::Skip);
+    let tail = file.bytes().saturating_sub(FOOTER_GUESS)..file.bytes();
+    let mut ranges = vec![tail];
+    let metadata = loop {
+        let data = table.read_ranges(file.path(), &ranges).await?;
+        decoder.push_ranges(ranges, data).map_err(broken)?;
+        match decoder.try_decode().map_err(broken)? {
+            DecodeResult::NeedsData(more) => ranges = more,
+            DecodeResult::Data(metadata) => break metadata,
+            DecodeResult::Finished => {
+                return Err(damaged(table.locate(file.path()), "it has no footer"));
+            }
+        }
+    };
+    let plain =
+        parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None).map_err(broken)?;
+    let with_views = plain.fields().iter().map(|field| match field.data_type() {
+        DataType::Utf8 => Field::clone(field).with_data_type(DataType::Utf8View),
+        DataType::Binary => Field::clone(field).with_data_type(DataType::BinaryView),
+        _ => Field::clone(field),
+    });
+    let options = ArrowReaderOptions::new()
+        .with_schema(Arc::new(Schema::new(with_views.collect::<Vec<_>>())));
+    ArrowReaderMetadata::try_new(Arc::new(metadata), options).map_err(broken)
+}
+
+/// The batches of one row group, decoded on demand from bytes already fetched.
+pub struct Batches {
+    reader: Option<ParquetRecordBatchReader>,
+    path: object_store::path::Path,
+    columns: SchemaRef,
+    /// For each of `columns`, its position in what `reader` returns.
+    sources: Vec<Option<usize>>,
+    live: Option<BooleanBuffer>,
+    decoded: usize,
+}
+
+impl Batches {
+    fn finish(&mut self, mut stored: RecordBatch) -> Result<RecordBatch> {
+        let decoded = stored.num_rows();
+        if let Some(live) = &self.live {
+            let live = BooleanArray::new(live.slice(self.decoded, decoded), None);
+            stored = filter_record_batch(&stored, &live)?;
+        }
+        self.decoded += decoded;
+        let rows = stored.num_rows();
+        let arrays =
+            self.columns.fields().iter().zip(&self.sources).map(|(field, source)| match source {
+                Some(source) => types::from_stored(stored.column(*source), field.data_type()),
+                None => Ok(new_null_array(field.data_type(), rows)),
+            });
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let arrays = arrays.collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.columns), arrays, &options)?)
+    }
+}
+
+impl Iterator for Batches {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let stored = self.reader.as_mut()?.next()?.map_err(DataFusionError::from);
+        Some(
+            stored
+                .and_then(|stored| self.finish(stored))
+                .map_err(|cause| damaged(&self.path, cause)),
+        )
+    }
+}

@@ -1,0 +1,169 @@
+//! A table's columns.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+use serde_json::{Value, json};
+
+use crate::types::{self, delta};
+
+const LOGICAL_TYPE: &str = "hindsql.type";
+const DEFAULT: &str = "hindsql.default";
+
+/// Whether two identifiers name the same thing: they match in any case.
+pub fn same_name(a: &str, b: &str) -> bool {
+    a == b || a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+/// The end of a message about the unknown `name`: the likeliest of `known`, or else all of them.
+pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const LISTED: usize = 30;
+    let mut known: Vec<_> = known.into_iter().collect();
+    let likeness = |other: &str| {
+        strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase())
+    };
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(nearest) >= 0.6 => format!("did you mean {nearest}?"),
+        Some(_) => {
+            if known.len() > LISTED {
+                known.splice(LISTED.., ["..."]);
+            }
+            format!("expected one of {}", known.join(", "))
+        }
+        None => "there are none".to_owned(),
+    }
+}
+
+/// One column of a table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Column {
+    /// As first spelt.
+    pub name: String,
+    /// Whether it may hold NULL.
+    pub nullable: bool,
+    /// The SQL text of the value that an insert gives it when it names no other.
+    pub default: Option<String>,
+    logical: DataType,
+    pub(crate) stored: DataType,
+}
+
+impl Column {
+    /// A nullable column that holds values of `data_type`.
+    pub fn new(name: &str, data_type: &DataType) -> Result<Self> {
+        let logical = types::logical(data_type).map_err(|e| e.context(format!("column {name}")))?;
+        let stored = types::stored(&logical)?;
+        Ok(Self { name: name.to_owned(), nullable: true, default: None, logical, stored })
+    }
+
+    /// The type that queries see.
+    pub fn data_type(&self) -> &DataType {
+        &self.logical
+    }
+
+    fn to_json(&self) -> Value {
+        let (declared, exact) = (delta::declared(&self.stored), delta::exact(&self.logical));
+        let mut metadata = json!({});
+        if exact != declared {
+            metadata[LOGICAL_TYPE] = exact.to_string().into();
+        }
+        if let Some(default) = &self.default {
+            metadata[DEFAULT] = default.as_str().into();
+        }
+        json!({"name": self.name, "type": declared, "nullable": self.nullable, "metadata": metadata})
+    }
+
+    fn from_json(json: &Value) -> Option<Self> {
+        let declared = delta::parse_column(&json["type"])?;
+        let logical = match json["metadata"][LOGICAL_TYPE].as_str() {
+            Some(exact) => delta::parse_column(&serde_json::from_str(exact).ok()?)?,
+            None => declared.clone(),
+        };
+        Some(Self {
+            name: json["name"].as_str()?.to_owned(),
+            nullable: json["nullable"].as_bool()?,
+            default: json["metadata"][DEFAULT].as_str().map(str::to_owned),
+            // Only this type has two stored forms.
+            stored: if logical == DataType::UInt64 {
+                declared
+            } else {
+                types::stored(&logical).ok()?
+            },
+            logical,
+        })
+    }
+}
+
+/// The columns of a table, in order. No two have the [`same_name`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TableSchema {
+    columns: Vec<Column>,
+    positions: HashMap<String, usize>,
+    arrow: SchemaRef,
+}
+
+impl TableSchema {
+    /// Fails if there are no columns, or two of one name.
+    pub fn new(columns: Vec<Column>) -> Result<Self> {
+        if columns.is_empty() {
+            return plan_err!("a table needs at least one column");
+        }
+        let mut positions = HashMap::new();
+        for (position, column) in columns.iter().enumerate() {
+            if positions.insert(column.name.to_lowercase(), position).is_some() {
+                return plan_err!("two columns are named {}; give one another name", column.name);
+            }
+        }
+        let fields = columns.iter().map(|c| Field::new(&c.name, c.logical.clone(), c.nullable));
+        let arrow = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Ok(Self { columns, positions, arrow })
+    }
+
+    /// A nullable column for each field of a query's result.
+    pub fn for_rows(rows: &Schema) -> Result<Self> {
+        let columns = rows.fields().iter().map(|f| Column::new(f.name(), f.data_type()));
+        Self::new(columns.collect::<Result<_>>()?)
+    }
+
+    /// The columns, in order.
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// The schema that queries see.
+    pub fn arrow(&self) -> &SchemaRef {
+        &self.arrow
+    }
+
+    /// The position of the column with this name, in any case.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.positions.get(&name.to_lowercase()).copied()
+    }
+
+    /// The column with this name, in any case.
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.position(name).map(|position| &self.columns[position])
+    }
+
+    /// This schema with the named `UInt64` column stored in the form that holds any value.
+    pub(crate) fn with_wide_unsigned(&self, name: &str) -> Self {
+        let mut schema = self.clone();
+        if let Some(position) = self.position(name) {
+            schema.columns[position].stored = types::WIDE_UNSIGNED;
+        }
+        schema
+    }
+
+    pub(crate) fn to_delta(&self) -> String {
+        let fields: Vec<_> = self.columns.iter().map(Column::to_json).collect();
+        json!({"type": "struct", "fields": fields}).to_string()
+    }
+
+    pub(crate) fn from_delta(text: &str) -> Option<Self> {
+        let json: Value = serde_json::from_str(text).ok()?;
+        let columns = json["fields"].as_array()?.iter().map(Column::from_json);
+        Self::new(columns.collect::<Option<_>>()?).ok()
+    }
+}

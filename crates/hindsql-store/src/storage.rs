@@ -1,0 +1,78 @@
+//! Everything ambient that a table needs, passed in so that tests can replace it.
+
+use std::fmt::Debug;
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use object_store::ObjectStore;
+use object_store::memory::InMemory;
+use uuid::Uuid;
+
+use crate::DurableFileSystem;
+
+/// The source of the current time.
+pub trait Clock: Debug + Send + Sync {
+    /// Microseconds since 1970, in UTC.
+    fn now_micros(&self) -> i64;
+}
+
+/// The source of names for files, tables and commits.
+pub trait IdSource: Debug + Send + Sync {
+    /// An id that no other writer will be given.
+    fn next_id(&self) -> Uuid;
+}
+
+/// The operating system's clock.
+#[derive(Debug)]
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    #[expect(clippy::disallowed_methods, reason = "the one reader of the system clock")]
+    fn now_micros(&self) -> i64 {
+        chrono::Utc::now().timestamp_micros()
+    }
+}
+
+/// Random (version 4) UUIDs.
+#[derive(Debug)]
+pub struct RandomIds;
+
+impl IdSource for RandomIds {
+    #[expect(clippy::disallowed_methods, reason = "the one source of random ids")]
+    fn next_id(&self) -> Uuid {
+        Uuid::new_v4()
+    }
+}
+
+/// Where tables live, with the clock and ids that their writers use.
+#[derive(Debug, Clone)]
+pub struct Storage {
+    /// Must support put-if-absent, and make a put durable before it returns.
+    pub store: Arc<dyn ObjectStore>,
+    /// Dates commits and snapshot runs.
+    pub clock: Arc<dyn Clock>,
+    /// Names files.
+    pub ids: Arc<dyn IdSource>,
+}
+
+impl Storage {
+    /// `store`, with the system clock and random ids.
+    pub fn new(store: Arc<dyn ObjectStore>) -> Self {
+        Self { store, clock: Arc::new(SystemClock), ids: Arc::new(RandomIds) }
+    }
+
+    /// A store that lasts as long as its clones.
+    pub fn in_memory() -> Self {
+        Self::new(Arc::new(InMemory::new()))
+    }
+
+    /// A folder on this machine, created if it is missing.
+    pub fn local(folder: &Path) -> Result<Self> {
+        Ok(Self::new(Arc::new(DurableFileSystem::open(folder)?)))
+    }
+
+    pub(crate) fn now_millis(&self) -> i64 {
+        self.clock.now_micros().div_euclid(1000)
+    }
+}

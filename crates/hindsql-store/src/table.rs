@@ -1,0 +1,99 @@
+//! A handle on one table's folder.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::error::Result;
+use futures::{StreamExt, stream};
+use object_store::path::Path;
+use parking_lot::Mutex;
+
+use crate::error::damaged;
+use crate::log::Log;
+use crate::{Storage, TableState};
+
+/// A table's folder, which need not hold a table yet. Clones share the last state read.
+#[derive(Debug, Clone)]
+pub struct Table(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    storage: Storage,
+    folder: Path,
+    log: Log,
+    last_read: Mutex<Option<Arc<TableState>>>,
+}
+
+impl Table {
+    /// The table in `folder` of `storage`. Reads nothing yet.
+    pub fn new(storage: Storage, folder: Path) -> Self {
+        let log = Log::new(Arc::clone(&storage.store), &folder);
+        Self(Arc::new(Shared { storage, folder, log, last_read: Mutex::default() }))
+    }
+
+    /// The newest committed state, or `None` if nothing was ever committed here.
+    pub async fn latest(&self) -> Result<Option<Arc<TableState>>> {
+        let known = self.0.last_read.lock().clone();
+        let latest = match known {
+            Some(known) => self.0.log.catch_up(known).await?,
+            None => self.0.log.load_latest().await?.map(Arc::new),
+        };
+        self.remember(latest.clone());
+        Ok(latest)
+    }
+
+    /// The store, clock and ids that the table uses.
+    pub fn storage(&self) -> &Storage {
+        &self.0.storage
+    }
+
+    /// The table's folder in its store.
+    pub fn folder(&self) -> &Path {
+        &self.0.folder
+    }
+
+    pub(crate) fn remember(&self, state: Option<Arc<TableState>>) {
+        *self.0.last_read.lock() = state;
+    }
+
+    pub(crate) fn log(&self) -> &Log {
+        &self.0.log
+    }
+
+    /// The place in the store of a path that the log gives.
+    pub(crate) fn locate(&self, file: &str) -> Path {
+        file.split('/').fold(self.0.folder.clone(), Path::join)
+    }
+
+    /// Parts of a file that the log names, whole or not at all.
+    pub(crate) async fn read_ranges(
+        &self,
+        file: &str,
+        ranges: &[Range<u64>],
+    ) -> Result<Vec<Bytes>> {
+        let (store, path) = (&self.0.storage.store, self.locate(file));
+        match store.get_ranges(&path, ranges).await {
+            Ok(parts)
+                if parts.iter().zip(ranges).all(|(p, r)| p.len() as u64 == r.end - r.start) =>
+            {
+                Ok(parts)
+            }
+            Ok(_) => Err(damaged(path, "it is cut short")),
+            Err(cause) => {
+                let needed = ranges.iter().map(|range| range.end).max().unwrap_or(0);
+                Err(match object_store::ObjectStoreExt::head(store, &path).await {
+                    Err(object_store::Error::NotFound { .. }) => damaged(path, "it does not exist"),
+                    Ok(found) if found.size < needed => damaged(path, "it is cut short"),
+                    _ => cause.into(),
+                })
+            }
+        }
+    }
+
+    /// Removes files that nothing refers to. One that resists is left for the next sweep.
+    pub(crate) async fn discard(&self, paths: Vec<Path>) {
+        let paths = stream::iter(paths).map(Ok).boxed();
+        self.0.storage.store.delete_stream(paths).for_each(|_| async {}).await;
+    }
+}

@@ -1,0 +1,291 @@
+//! One atomic change to a table.
+//!
+//! A transaction starts from a committed state and edits its own copy: adding files, retiring
+//! rows, changing the schema. [`Transaction::state`] always shows the result so far, so later
+//! steps read what earlier ones wrote. Committing publishes the difference as one log entry.
+//!
+//! Invariants:
+//! - Every file is durable before the entry that names it is put.
+//! - The entry is numbered one past the state that the transaction read. If another writer took
+//!   that number, the work is thrown away and redone, since what it matched may have changed. Only
+//!   a plain append, which read nothing, moves on to the next number.
+//! - Files are removed only when it is certain that no entry names them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::common::{exec_err, internal_datafusion_err};
+use datafusion::error::Result;
+use roaring::RoaringBitmap;
+use serde::Serialize;
+
+use crate::deletion_vector::{self, VectorFile};
+use crate::log::action::{Action, CommitInfo, Strings};
+use crate::write::Staging;
+use crate::{
+    DataFile, FileWriter, Group, Kind, RowId, StoreError, StoredQuery, Table, TableSchema,
+    TableState, compaction, retention,
+};
+
+/// How a commit ended.
+#[derive(Debug)]
+#[must_use]
+pub enum Commit {
+    /// It is durable, and this is the table's state.
+    Done(Arc<TableState>),
+    /// Another writer came first, and nothing was written.
+    Lost,
+}
+
+impl Commit {
+    /// The new state, or the error that [`retry_conflicts`](crate::retry_conflicts) acts on.
+    pub fn or_conflict(self) -> Result<Arc<TableState>> {
+        match self {
+            Self::Done(state) => Ok(state),
+            Self::Lost => Err(StoreError::Conflict.into()),
+        }
+    }
+}
+
+/// See the module's notes.
+#[derive(Debug)]
+pub struct Transaction {
+    base: Option<Arc<TableState>>,
+    pub(crate) state: TableState,
+    pub(crate) staging: Arc<Staging>,
+    pub(crate) workers: usize,
+    pub(crate) changes_rows: bool,
+    only_appends: bool,
+    retired_rows: u64,
+    metrics: Strings,
+    started: i64,
+}
+
+impl Transaction {
+    /// Starts to change `base`, using up to `workers` tasks.
+    pub fn begin(table: &Table, base: Arc<TableState>, workers: usize) -> Self {
+        Self::editing(table, TableState::clone(&base), Some(base), workers)
+    }
+
+    /// Starts a new, empty table in place of whatever `base` held.
+    pub fn create(
+        table: &Table,
+        base: Option<Arc<TableState>>,
+        (name, kind): (&str, Kind),
+        schema: Arc<TableSchema>,
+        workers: usize,
+    ) -> Self {
+        let mut properties = base.as_ref().map(|base| base.properties.clone()).unwrap_or_default();
+        properties.retain(|name, _| name == retention::HORIZON);
+        let state = TableState {
+            version: 0,
+            id: table.storage().ids.next_id().to_string(),
+            name: name.to_owned(),
+            kind,
+            schema,
+            files: Vec::new(),
+            created: table.storage().now_millis(),
+            properties,
+        };
+        Self::editing(table, state, base, workers)
+    }
+
+    fn editing(
+        table: &Table,
+        state: TableState,
+        base: Option<Arc<TableState>>,
+        workers: usize,
+    ) -> Self {
+        Self {
+            base,
+            state,
+            staging: Staging::new(table.clone(), workers),
+            workers: workers.max(1),
+            changes_rows: true,
+            only_appends: false,
+            retired_rows: 0,
+            metrics: Strings::new(),
+            started: table.storage().now_millis(),
+        }
+    }
+
+    /// The table being changed.
+    pub fn table(&self) -> &Table {
+        self.staging.table()
+    }
+
+    /// The table as it would be if this committed now.
+    pub fn state(&self) -> &TableState {
+        &self.state
+    }
+
+    /// Promises that the transaction only adds rows that do not depend on the table's own, so that
+    /// it need not be redone after losing a race.
+    pub(crate) fn only_appending(self) -> Self {
+        Self { only_appends: true, ..self }
+    }
+
+    /// Stores a value with the table, as Delta domain metadata.
+    pub fn set_property(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.state.set_property(name, value)
+    }
+
+    /// Stores the query that defines a view, or that feeds a snapshot.
+    pub fn set_query(&mut self, query: &StoredQuery) -> Result<()> {
+        self.set_property(StoredQuery::PROPERTY, query)
+    }
+
+    /// Records a count in the commit, for whoever reads the history.
+    pub fn record(&mut self, metric: &str, count: u64) {
+        self.metrics.insert(metric.to_owned(), count.to_string());
+    }
+
+    /// A writer for one task's new rows.
+    pub fn writer(&self, group: Group) -> FileWriter {
+        FileWriter::new(Arc::clone(&self.staging), Arc::clone(&self.state.schema), group)
+    }
+
+    /// Ends `writers` and appends their files.
+    pub async fn add(&mut self, writers: Vec<FileWriter>) -> Result<()> {
+        self.state.files.extend(FileWriter::finish_all(writers).await?);
+        Ok(())
+    }
+
+    /// Removes whole files. Those after them move up.
+    pub fn remove_files(&mut self, unwanted: impl Fn(&Arc<DataFile>) -> bool) {
+        self.state.files.retain(|file| !unwanted(file));
+    }
+
+    /// Retires rows of the current state. A file left with none goes, and those after it move up.
+    pub async fn retire(&mut self, rows: impl IntoIterator<Item = RowId>) -> Result<()> {
+        let mut by_file = BTreeMap::<u32, Vec<u32>>::new();
+        rows.into_iter().for_each(|id| by_file.entry(id.file).or_default().push(id.row));
+
+        let ids = &self.table().storage().ids;
+        let mut vectors = [false, true].map(|private| VectorFile::new(ids.next_id(), private));
+        let mut emptied = HashSet::new();
+        for (position, rows) in by_file {
+            let file = self.state.files.get_mut(position as usize);
+            let file = file.ok_or_else(|| internal_datafusion_err!("no file {position}"))?;
+            self.retired_rows += rows.len() as u64;
+            let before = deletion_vector::load(self.staging.table(), file).await?;
+            let mut retired = rows.into_iter().collect::<RoaringBitmap>() | &*before;
+            if retired.len() == file.stored_rows() {
+                emptied.insert(file.path().to_owned());
+                continue;
+            }
+            retired.optimize();
+            let vector = vectors[usize::from(file.is_private())].push(&retired)?;
+            *file = Arc::new(file.with_deletion_vector(vector, retired));
+        }
+        self.remove_files(|file| emptied.contains(file.path()));
+        for (path, bytes) in vectors.into_iter().filter_map(VectorFile::finish) {
+            self.staging.put(path, bytes).await?;
+        }
+        Ok(())
+    }
+
+    /// Commits if the work that led here succeeded, and then does the table's upkeep. Otherwise
+    /// removes what was written and returns the work's error.
+    pub async fn finish<T>(self, operation: &str, work: Result<T>) -> Result<T> {
+        let (table, workers, retired_rows) =
+            (self.table().clone(), self.workers, self.retired_rows);
+        let files_before = self.base.as_ref().map(|base| base.files.clone()).unwrap_or_default();
+        let state = self.commit_after(operation, work.as_ref().is_ok()).await;
+        let (result, state) = (work?, state?.or_conflict()?);
+
+        // The statement has succeeded. Upkeep that fails is tried again by the next writer.
+        let same = |(a, b)| Arc::ptr_eq(a, b);
+        let wrote = files_before.len() != state.files.len()
+            || !files_before.iter().zip(&state.files).all(same);
+        let upkeep = async {
+            let state = if wrote {
+                compaction::run(&table, state, retired_rows, workers).await?
+            } else {
+                state
+            };
+            retention::run(&table, state).await
+        };
+        if let Err(cause) = upkeep.await {
+            tracing::warn!(table = %table.folder(), %cause, "upkeep failed");
+        }
+        Ok(result)
+    }
+
+    /// Commits with no upkeep afterwards, or only cleans up if the work has not `succeeded`.
+    pub(crate) async fn commit_after(mut self, operation: &str, succeeded: bool) -> Result<Commit> {
+        let ready = if succeeded { self.make_durable().await.map(|()| true) } else { Ok(false) };
+        // An error from the log leaves the files in place: its entry may have landed.
+        let commit = match ready {
+            Ok(true) => self.append_entry(operation).await?,
+            _ => Commit::Lost,
+        };
+        let named = match &commit {
+            Commit::Done(state) => retention::named_files(state).collect(),
+            Commit::Lost => HashSet::new(),
+        };
+        self.staging.close(|path| named.contains(path)).await;
+        ready.map(|_| commit)
+    }
+
+    async fn make_durable(&mut self) -> Result<()> {
+        self.rewrite_narrow_unsigned().await?;
+        self.staging.settle().await?;
+        if self.table().storage().now_millis() - self.started >= retention::UNNAMED_FILE_MILLIS {
+            return exec_err!(
+                "the statement ran for over 7 days, so its files may have been swept away"
+            );
+        }
+        Ok(())
+    }
+
+    async fn append_entry(&mut self, operation: &str) -> Result<Commit> {
+        let table = self.table().clone();
+        loop {
+            let now = table.storage().now_millis();
+            let mut actions =
+                self.state.actions_since(self.base.as_deref(), now, self.changes_rows)?;
+            if let Some(base) = self.base.as_ref().filter(|_| actions.is_empty()) {
+                return Ok(Commit::Done(Arc::clone(base)));
+            }
+            actions.insert(
+                0,
+                Action::CommitInfo(CommitInfo {
+                    timestamp: now,
+                    operation: operation.to_owned(),
+                    operation_parameters: Strings::new(),
+                    operation_metrics: self.metrics.clone(),
+                    engine_info: format!("hindsql/{}", env!("CARGO_PKG_VERSION")),
+                    txn_id: table.storage().ids.next_id().to_string(),
+                }),
+            );
+            self.state.version = self.base.as_ref().map_or(0, |base| base.version + 1);
+            if table.log().append(self.state.version, &actions).await? {
+                let state = Arc::new(self.state.clone());
+                table.remember(Some(Arc::clone(&state)));
+                if let Err(cause) = table.log().checkpoint(&state).await {
+                    tracing::warn!(table = %table.folder(), %cause, "no checkpoint was written");
+                }
+                return Ok(Commit::Done(state));
+            }
+            if !self.move_append_to(table.latest().await?) {
+                return Ok(Commit::Lost);
+            }
+        }
+    }
+
+    /// Puts the appended files on top of `latest`, if they mean the same there.
+    fn move_append_to(&mut self, latest: Option<Arc<TableState>>) -> bool {
+        let (Some(base), Some(latest)) = (&self.base, latest) else { return false };
+        let same_table =
+            |other: &TableState| (&other.id, &other.schema) == (&base.id, &base.schema);
+        if !self.only_appends || !same_table(&latest) || !same_table(&self.state) {
+            return false;
+        }
+        let appended = self.state.files.split_off(base.files.len());
+        self.state = TableState::clone(&latest);
+        self.state.files.extend(appended);
+        self.base = Some(latest);
+        true
+    }
+}

@@ -1,0 +1,87 @@
+//! The files that a transaction has put but not committed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::Result;
+use object_store::ObjectStoreExt;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use crate::Table;
+
+/// Puts run in the background, so that encoding goes on while the disk syncs.
+#[derive(Debug)]
+pub(crate) struct Staging {
+    table: Table,
+    slots: Arc<Semaphore>,
+    slot_count: u32,
+    paths: Mutex<Vec<String>>,
+    failure: Mutex<Option<object_store::Error>>,
+    widened: Mutex<BTreeSet<String>>,
+}
+
+impl Staging {
+    pub fn new(table: Table, workers: usize) -> Arc<Self> {
+        let slot_count = u32::try_from(workers).unwrap_or(u32::MAX).clamp(2, 64) * 3;
+        Arc::new(Self {
+            table,
+            slots: Arc::new(Semaphore::new(slot_count as usize)),
+            slot_count,
+            paths: Mutex::default(),
+            failure: Mutex::default(),
+            widened: Mutex::default(),
+        })
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// Starts to put a file, first waiting if too many are under way.
+    pub async fn put(self: &Arc<Self>, path: String, bytes: Vec<u8>) -> Result<()> {
+        let slot = Arc::clone(&self.slots).acquire_owned().await;
+        let slot = slot.map_err(|_| exec_datafusion_err!("the transaction has ended"))?;
+        self.check()?;
+        let (staging, location) = (Arc::clone(self), self.table.locate(&path));
+        self.paths.lock().push(path);
+        // Detached, so that holding every slot proves that no put can still land.
+        tokio::spawn(async move {
+            if let Err(cause) = staging.table.storage().store.put(&location, bytes.into()).await {
+                *staging.failure.lock() = Some(cause);
+            }
+            drop(slot);
+        });
+        Ok(())
+    }
+
+    fn check(&self) -> Result<()> {
+        self.failure.lock().take().map_or(Ok(()), |cause| Err(cause.into()))
+    }
+
+    /// Returns once every file put so far is durable.
+    pub async fn settle(&self) -> Result<()> {
+        drop(self.slots.acquire_many(self.slot_count).await);
+        self.check()
+    }
+
+    /// Refuses further puts, and removes the files that `keep` rejects.
+    pub async fn close(&self, keep: impl Fn(&str) -> bool) {
+        let slots = self.slots.acquire_many(self.slot_count).await;
+        self.slots.close();
+        drop(slots);
+        let paths = std::mem::take(&mut *self.paths.lock());
+        let unwanted = paths.iter().filter(|path| !keep(path)).map(|path| self.table.locate(path));
+        self.table.discard(unwanted.collect()).await;
+    }
+
+    pub fn note_widened(&self, column: &str) {
+        self.widened.lock().insert(column.to_owned());
+    }
+
+    /// The `UInt64` columns that some file now stores in the wide form.
+    pub fn take_widened(&self) -> BTreeSet<String> {
+        std::mem::take(&mut self.widened.lock())
+    }
+}

@@ -1,0 +1,31 @@
+//! An embedded SQL engine for data that changes: a folder of Parquet, and no server.
+//!
+//! ```
+//! use hindsql::{Database, Options};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> hindsql::Result<()> {
+//! let db = Database::in_memory(Options::default())?;
+//! db.sql("
+//!     CREATE TABLE customers AS SELECT 1 AS id, 'free' AS plan;
+//!     CREATE SNAPSHOT history WITH (unique_key = 'id', strategy = 'check', check_cols = 'all')
+//!         AS SELECT * FROM customers;
+//!     UPDATE customers SET plan = 'pro';
+//!     REFRESH SNAPSHOT history
+//! ").await?;
+//! let versions = db.sql("SELECT * FROM history").await?;
+//! assert_eq!(versions.iter().map(|batch| batch.num_rows()).sum::<usize>(), 2);
+//! # Ok(())
+//! # }
+//! ```
+
+mod catalog;
+mod database;
+mod error;
+mod statements;
+
+pub use database::{Database, Options, Output, Rows, Statement};
+pub use datafusion::arrow;
+pub use error::{Error, ErrorKind, Result};
+pub use hindsql_sql::text;
+pub use hindsql_store::{Clock, IdSource, Storage};

@@ -1,0 +1,140 @@
+//! The tables, views and snapshots that one statement reads, each at one version.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::error::ArrowError;
+use datafusion::catalog::TableProvider;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{exec_datafusion_err, plan_datafusion_err, plan_err};
+use datafusion::datasource::ViewTable;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use hindsql_snapshot::Snapshot;
+use hindsql_sql::{FrontEnd, TableName, parse_query};
+use hindsql_store::{Kind, StoredQuery, Table, TableScan};
+use object_store::path::Path;
+use parking_lot::Mutex;
+
+use crate::catalog::{Catalog, Entry};
+
+const MAX_VIEW_DEPTH: usize = 100;
+
+#[derive(Clone)]
+pub(super) struct Relations {
+    catalog: Arc<Catalog>,
+    session: Arc<SessionState>,
+    pinned: Arc<Mutex<HashMap<Path, Entry>>>,
+    files: Arc<Mutex<Vec<PathBuf>>>,
+    /// The views whose queries are being planned, outermost first.
+    views: Vec<Path>,
+}
+
+impl Relations {
+    pub fn new(catalog: Arc<Catalog>, session: SessionState) -> Self {
+        Self {
+            catalog,
+            session: Arc::new(session),
+            pinned: Arc::default(),
+            files: Arc::default(),
+            views: Vec::new(),
+        }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn session(&self) -> &SessionState {
+        &self.session
+    }
+
+    /// What `name` stands for, at the version that this statement first saw.
+    pub async fn get(&self, name: &TableName) -> Result<Entry> {
+        let entry = self.catalog.get(name).await?;
+        Ok(self.pinned.lock().entry(entry.table.folder().clone()).or_insert(entry).clone())
+    }
+
+    /// Adds the statement's Parquet files to an error in decoding one, which DataFusion does not name.
+    pub fn name_files(&self, error: DataFusionError) -> DataFusionError {
+        let is_parquet = match error.find_root() {
+            DataFusionError::ArrowError(cause, _) => matches!(**cause, ArrowError::ParquetError(_)),
+            other => matches!(other, DataFusionError::ParquetError(_)),
+        };
+        let files = match &self.files.lock()[..] {
+            [only] if is_parquet => only.display().to_string(),
+            all @ [first, ..] if is_parquet => {
+                format!("one of the {} files read, from {} on,", all.len(), first.display())
+            }
+            _ => return error,
+        };
+        exec_datafusion_err!(
+            "{files} cannot be decoded ({}); export it again",
+            error.find_root().message()
+        )
+    }
+
+    pub async fn plan_stored(&self, query: &StoredQuery) -> Result<LogicalPlan> {
+        let front_end =
+            FrontEnd { session: &self.session, catalog: self, directory: &query.directory };
+        front_end.query(parse_query(&query.sql)?).await
+    }
+
+    /// Plans `query` as the view in `view`, which it must not lead back to.
+    pub async fn plan_view(&self, view: &Table, query: StoredQuery) -> Result<LogicalPlan> {
+        let mut inner = self.clone();
+        inner.views.push(view.folder().clone());
+        if inner.views.len() > MAX_VIEW_DEPTH {
+            return plan_err!(
+                "views are nested more than {MAX_VIEW_DEPTH} deep; make a table of one of them"
+            );
+        }
+        // On a task of its own, so that a chain of views does not pile up on one stack.
+        let task = SpawnedTask::spawn(async move { inner.plan_stored(&query).await });
+        task.join().await.map_err(|cause| DataFusionError::ExecutionJoin(Box::new(cause)))?
+    }
+}
+
+#[async_trait]
+impl hindsql_sql::Catalog for Relations {
+    async fn table(&self, name: &TableName, as_of: Option<i64>) -> Result<Arc<dyn TableProvider>> {
+        let Entry { table, state } = self.get(name).await?;
+        if self.views.contains(table.folder()) {
+            return plan_err!("the view {name} would read itself");
+        }
+        let plan = match (state.kind, as_of) {
+            (Kind::Snapshot, Some(time)) => Snapshot::new(&table, state)?.as_of(time)?,
+            (Kind::Snapshot, None) => return Ok(Arc::new(Snapshot::new(&table, state)?)),
+            (kind, Some(_)) => {
+                return plan_err!(
+                    "FOR SYSTEM_TIME AS OF needs a snapshot, and {name} is a {}",
+                    kind.name()
+                );
+            }
+            (Kind::View, None) => {
+                let query = state
+                    .query()?
+                    .ok_or_else(|| plan_datafusion_err!("the view {name} has lost its query"))?;
+                let outermost = |cause: DataFusionError| {
+                    if self.views.is_empty() {
+                        cause.context(format!("view {name}"))
+                    } else {
+                        cause
+                    }
+                };
+                self.plan_view(&table, query).await.map_err(outermost)?
+            }
+            (Kind::Table | Kind::Dropped, None) => {
+                return Ok(Arc::new(TableScan::new(table, state)));
+            }
+        };
+        Ok(Arc::new(ViewTable::new(plan, None)))
+    }
+
+    fn reads_files(&self, paths: &[PathBuf]) {
+        self.files.lock().extend_from_slice(paths);
+    }
+}

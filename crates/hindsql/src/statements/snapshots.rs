@@ -1,0 +1,83 @@
+//! The statements on snapshots.
+
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::sqlparser::ast::Query;
+use hindsql_snapshot::{Definition, Planner, Setting, Snapshot};
+use hindsql_sql::{Existing, SourceQuery, TableName};
+use hindsql_store::{Kind, StoredQuery};
+
+use super::Execution;
+use crate::catalog::Entry;
+
+impl Execution {
+    pub(super) async fn plan_create_snapshot(
+        &self,
+        name: &TableName,
+        existing: Existing,
+        settings: Vec<(String, Setting)>,
+        source: SourceQuery,
+        with_data: bool,
+    ) -> Result<Option<LogicalPlan>> {
+        let Some((table, base)) = self.claim(name, existing).await? else { return Ok(None) };
+        let definition =
+            Definition { name: name.table.clone(), settings, query: Some(self.to_store(&source)) };
+        let rows = self.front_end().query(source.query).await?;
+        Snapshot::plan_create(&self.front_end(), (&table, base), definition, rows, with_data)
+            .map(Some)
+    }
+
+    pub(super) async fn plan_refresh(
+        &self,
+        name: &TableName,
+        at: Option<String>,
+        query: Option<Box<Query>>,
+    ) -> Result<LogicalPlan> {
+        let (snapshot, stored) = self.snapshot(name).await?;
+        let at = at
+            .map(|at| self.front_end().time(&at).map_err(|cause| cause.context("AT")))
+            .transpose()?;
+        let rows = match (query, stored) {
+            (Some(query), _) => self.front_end().query(query).await?,
+            (None, Some(stored)) => self.relations.plan_stored(&stored).await?,
+            (None, None) => {
+                return plan_err!("{name} has no stored query; give one with FROM (query)");
+            }
+        };
+        snapshot.plan_refresh(&self.front_end(), rows, at)
+    }
+
+    pub(super) async fn alter_snapshot(
+        &self,
+        name: &TableName,
+        settings: &[(String, Setting)],
+        source: Option<SourceQuery>,
+    ) -> Result<()> {
+        let (snapshot, stored) = self.snapshot(name).await?;
+        let query = source.as_ref().map(|source| self.to_store(source));
+        let rows = match (&query, stored) {
+            (Some(query), _) => Some(self.relations.plan_stored(query).await?),
+            // Those who name each run's file with FROM may have deleted the first one long ago.
+            (None, Some(stored)) => self.relations.plan_stored(&stored).await.ok(),
+            (None, None) => None,
+        };
+        snapshot
+            .alter(
+                &self.front_end(),
+                settings,
+                query.as_ref(),
+                rows.as_ref().map(|rows| rows.schema().as_arrow()),
+            )
+            .await
+    }
+
+    async fn snapshot(&self, name: &TableName) -> Result<(Snapshot, Option<StoredQuery>)> {
+        let Entry { table, state } = self.relations.get(name).await?;
+        if state.kind != Kind::Snapshot {
+            return plan_err!("{name} is a {}, not a snapshot", state.kind.name());
+        }
+        let query = state.query()?;
+        Ok((Snapshot::new(&table, state)?, query))
+    }
+}

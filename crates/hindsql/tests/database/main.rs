@@ -1,0 +1,13 @@
+//! Tests of whole databases, for what a `.slt` file cannot say: files, clocks, races and models.
+#![expect(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "helpers fail as the tests that call them do"
+)]
+
+mod files;
+mod racing;
+mod snapshot_model;
+mod spilling;
+mod storage;
+mod support;

@@ -1,0 +1,179 @@
+//! What is in a table's folder over time: checkpoints, compaction, sweeping, and damage.
+
+use hindsql::{ErrorKind, Storage};
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+
+use crate::support::{DAY, assert_fails, open, paths, rows, test_storage};
+
+/// The `files=` of the table's scan.
+async fn live_files(storage: &Storage, table: &str) -> usize {
+    let plan = rows(&open(storage), &format!("EXPLAIN SELECT * FROM {table}")).await.concat();
+    plan.split("files=").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap()
+}
+
+#[tokio::test]
+async fn a_table_opens_from_its_checkpoint_alone() {
+    let storage = Storage::in_memory();
+    let db = open(&storage);
+    let create = "CREATE SNAPSHOT s WITH (unique_key = 'id', strategy = 'timestamp', updated_at = 'at', hard_deletes = 'invalidate')
+        AS SELECT value AS id, DATE '2026-01-01' AS at FROM generate_series(1, 100) WITH NO DATA";
+    rows(&db, create).await;
+    for day in 10..20 {
+        let source =
+            format!("SELECT value AS id, DATE '2026-01-01' AS at FROM generate_series({day}, 100)");
+        rows(&db, &format!("REFRESH SNAPSHOT s AT '2026-01-{day}' FROM ({source})")).await;
+    }
+    let checkpoints = paths(&storage, "checkpoint.parquet").await;
+    assert_eq!(checkpoints, ["main/s/_delta_log/00000000000000000010.checkpoint.parquet"]);
+    for version in 0..10 {
+        storage
+            .store
+            .delete(&format!("main/s/_delta_log/{version:020}.json").into())
+            .await
+            .unwrap();
+    }
+
+    // The query, the last run's time, the deletion vector and the gone keys all survive.
+    let db = open(&storage);
+    assert_fails(&db, "REFRESH SNAPSHOT s AT '2026-01-19'", &["not later"]).await;
+    assert_eq!(rows(&db, "REFRESH SNAPSHOT s AT '2026-02-01'").await, ["18,0,0,82"]);
+    assert_eq!(
+        rows(&db, "SELECT count(*) FROM s WHERE dbt_valid_from = '2026-02-01'").await,
+        ["9"]
+    );
+}
+
+#[tokio::test]
+async fn writers_merge_small_files_and_drop_dead_rows() {
+    let storage = Storage::in_memory();
+    let db = open(&storage);
+    rows(&db, "CREATE TABLE t (id INT)").await;
+    for id in 0..30 {
+        rows(&db, &format!("INSERT INTO t VALUES ({id})")).await;
+        assert!(live_files(&storage, "t").await < 8);
+    }
+    assert_eq!(rows(&db, "FROM t").await, (0..30).map(|id| id.to_string()).collect::<Vec<_>>());
+
+    rows(&db, "CREATE TABLE worn AS FROM generate_series(1, 100)").await;
+    for (deleted, has_vector) in [(10, true), (19, true), (20, false)] {
+        let plan =
+            rows(&db, &format!("DELETE FROM worn WHERE value <= {deleted}; EXPLAIN FROM worn"))
+                .await
+                .concat();
+        assert_eq!(plan.contains("deletion_vectors=1"), has_vector, "{plan}");
+        assert_eq!(rows(&db, "SELECT min(value) FROM worn").await, [(deleted + 1).to_string()]);
+    }
+}
+
+#[tokio::test]
+async fn a_refresh_opens_no_closed_file() {
+    let storage = Storage::in_memory();
+    let db = open(&storage);
+    let refresh = |v| format!("REFRESH SNAPSHOT s FROM (SELECT 1 AS id, {v} AS v)");
+    rows(&db, "CREATE SNAPSHOT s WITH (unique_key = 'id', strategy = 'check', check_cols = 'all') AS SELECT 1 AS id, 1 AS v").await;
+    rows(&db, &refresh(2)).await;
+    let entry =
+        storage.store.get(&"main/s/_delta_log/00000000000000000001.json".into()).await.unwrap();
+    let entry = String::from_utf8(entry.bytes().await.unwrap().to_vec()).unwrap();
+    let closed =
+        entry.lines().find(|line| line.contains(r#""closed""#)).unwrap().split('"').nth(5).unwrap();
+    storage.store.delete(&format!("main/s/{closed}").into()).await.unwrap();
+
+    let db = open(&storage);
+    assert_eq!(rows(&db, &refresh(3)).await, ["0,1,0,0"]);
+    assert_fails(&db, "FROM s", &[closed, "does not exist"]).await;
+}
+
+#[tokio::test]
+async fn superseded_files_go_after_a_day_and_abandoned_ones_after_a_week() {
+    let (storage, clock) = test_storage();
+    let db = open(&storage);
+    rows(&db, "CREATE TABLE t AS SELECT 1 AS n").await;
+    let first = paths(&storage, "part-").await.remove(0);
+    for stray in ["main/t/part-abandoned.parquet", "main/t/notes.txt"] {
+        storage.store.put(&stray.into(), "".into()).await.unwrap();
+    }
+    let exists = async |path: &str| !paths(&storage, path).await.is_empty();
+
+    clock.advance(3 * DAY);
+    rows(&db, "UPDATE t SET n = 2").await;
+    assert!(exists(&first).await, "it is old, but was superseded only now");
+    clock.advance(2 * DAY);
+    rows(&db, "UPDATE t SET n = 3").await;
+    assert!(!exists(&first).await && exists("abandoned").await);
+    clock.advance(3 * DAY);
+    rows(&db, "INSERT INTO t VALUES (4)").await;
+    assert!(!exists("abandoned").await && exists("notes.txt").await);
+    assert_eq!(paths(&storage, "part-").await.len(), 2);
+    assert_eq!(rows(&open(&storage), "FROM t").await, ["3", "4"]);
+
+    rows(&db, "DROP TABLE t").await;
+    assert!(!exists("part-").await && exists("notes.txt").await);
+}
+
+#[tokio::test]
+async fn a_sweep_keeps_a_snapshots_private_files_and_deletion_vectors() {
+    let (storage, clock) = test_storage();
+    let db = open(&storage);
+    let source = |first| {
+        format!("SELECT value AS id, DATE '2020-01-01' AS at FROM generate_series({first}, 100)")
+    };
+    let options =
+        "unique_key = 'id', strategy = 'timestamp', updated_at = 'at', hard_deletes = 'invalidate'";
+    rows(&db, &format!("CREATE SNAPSHOT s WITH ({options}) AS {}", source(1))).await;
+    for first in [11, 10, 10, 10] {
+        rows(&db, &format!("REFRESH SNAPSHOT s FROM ({})", source(first))).await;
+        clock.advance(8 * DAY);
+    }
+    assert_eq!(paths(&storage, "deletion_vector").await.len(), 2);
+    let revived = "REFRESH SNAPSHOT s; SELECT count(*) FROM s WHERE dbt_valid_from > '2020-01-01'";
+    assert_eq!(rows(&open(&storage), revived).await, ["10"]);
+}
+
+#[tokio::test]
+async fn damage_is_named_and_never_read() {
+    type Harm = fn(&mut Vec<u8>);
+    let (truncate, alter): (Harm, Harm) =
+        (|bytes| bytes.truncate(bytes.len() - 3), |bytes| bytes[25] ^= 1);
+    let entry = "00000000000000000001.json";
+    for (part, harm) in [
+        ("part-", Some(truncate)),
+        ("deletion_vector", Some(alter)),
+        (entry, Some(truncate)),
+        (entry, None),
+    ] {
+        let storage = Storage::in_memory();
+        let setup = "CREATE TABLE t AS FROM generate_series(1, 100); DELETE FROM t WHERE value = 1; DELETE FROM t WHERE value = 2";
+        rows(&open(&storage), setup).await;
+        for path in paths(&storage, part).await.into_iter().map(Path::from) {
+            let mut bytes = storage.store.get(&path).await.unwrap().bytes().await.unwrap().to_vec();
+            storage.store.delete(&path).await.unwrap();
+            if let Some(harm) = harm {
+                harm(&mut bytes);
+                storage.store.put(&path, bytes.into()).await.unwrap();
+            }
+        }
+        let error = open(&storage).sql("FROM t").await.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Unreadable && error.to_string().contains(part),
+            "{error}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_newer_format_is_refused() {
+    let storage = Storage::in_memory();
+    rows(&open(&storage), "CREATE TABLE t (id INT)").await;
+    let path = Path::from("main/t/_delta_log/00000000000000000000.json");
+    let entry =
+        String::from_utf8(storage.store.get(&path).await.unwrap().bytes().await.unwrap().to_vec())
+            .unwrap();
+    storage
+        .store
+        .put(&path, entry.replace(r#"format":"1""#, r#"format":"2""#).into())
+        .await
+        .unwrap();
+    assert_fails(&open(&storage), "FROM t", &["newer format"]).await;
+}

@@ -1,0 +1,62 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use futures::TryStreamExt;
+use hindsql::{Clock, Database, Options, Storage, text};
+
+pub const DAY: i64 = 86_400_000_000;
+
+/// A clock that moves only when told to.
+#[derive(Debug)]
+pub struct TestClock(AtomicI64);
+
+impl TestClock {
+    pub fn advance(&self, micros: i64) {
+        self.0.fetch_add(micros, Ordering::Relaxed);
+    }
+}
+
+impl Clock for TestClock {
+    fn now_micros(&self) -> i64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Storage in memory, on a clock that starts at the real time, by which the store dates files.
+pub fn test_storage() -> (Storage, Arc<TestClock>) {
+    let storage = Storage::in_memory();
+    let clock = Arc::new(TestClock(storage.clock.now_micros().into()));
+    (Storage { clock: clock.clone(), ..storage }, clock)
+}
+
+/// A handle that shares nothing with earlier ones, as a new process's would.
+pub fn open(storage: &Storage) -> Database {
+    Database::with_storage("test", storage.clone(), Options::default()).unwrap()
+}
+
+/// The rows of the last statement as lines of CSV, or the error.
+pub async fn try_rows(db: &Database, sql: &str) -> Result<Vec<String>, String> {
+    let mut csv = String::new();
+    for batch in db.sql(sql).await.map_err(|error| error.to_string())? {
+        text::write_csv(&batch, ',', &mut csv).unwrap();
+    }
+    Ok(csv.lines().map(str::to_owned).collect())
+}
+
+pub async fn rows(db: &Database, sql: &str) -> Vec<String> {
+    try_rows(db, sql).await.unwrap_or_else(|error| panic!("{error}\nin: {sql}"))
+}
+
+pub async fn assert_fails(db: &Database, sql: &str, parts: &[&str]) {
+    let error = try_rows(db, sql).await.unwrap_err();
+    assert!(parts.iter().all(|part| error.contains(part)), "{error}\nlacks one of {parts:?}");
+}
+
+/// The paths in the store that hold `part`, in order.
+pub async fn paths(storage: &Storage, part: &str) -> Vec<String> {
+    let all = storage.store.list(None).map_ok(|file| file.location.to_string());
+    let mut paths: Vec<_> = all.try_collect().await.unwrap();
+    paths.retain(|path| path.contains(part));
+    paths.sort();
+    paths
+}
