@@ -83,7 +83,7 @@ def test_deletion_vectors(db, read, hard_deletes, rows):
     assert any("deletionVector" in add for add in db.actions("s", "add"))
     assert_agree(db, read, "s", rows)
     assert_agree(db, read, "s", 2, "id = 49")
-    assert_agree(db, read, "s", 20, "dbt_valid_from = CAST('2026-01-02 00:00:00' AS TIMESTAMP)")
+    assert_agree(db, read, "s", 21, "dbt_valid_to = CAST('2026-01-02 00:00:00' AS TIMESTAMP)")
 
 
 def test_a_checkpoint_after_compaction(db, read):

@@ -33,6 +33,8 @@ impl Snapshot {
         let mut config = Config::new(planner, self.config.settings.with(changes)?)?;
         let options = config.settings.options()?;
         config.marks_deletes |= self.config.marks_deletes;
+        config.key_has_changed =
+            self.config.key_has_changed || options.unique_key != self.options.unique_key;
         if options.valid_to_current == self.options.valid_to_current {
             config.open_end = self.config.open_end;
         }

@@ -40,6 +40,8 @@ pub(crate) struct Config {
     pub settings: Settings,
     pub marks_deletes: bool,
     pub open_end: Option<i64>,
+    /// If so, older versions' ids were made from another key.
+    pub key_has_changed: bool,
 }
 
 impl Config {
@@ -52,6 +54,7 @@ impl Config {
             settings,
             marks_deletes: options.hard_deletes == HardDeletes::NewRecord,
             open_end,
+            key_has_changed: false,
         })
     }
 

@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
+use datafusion::arrow::array::{
+    BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array,
+};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::{DataFusionError, Result};
 use parquet::DecodeResult;
@@ -19,6 +21,7 @@ use roaring::RoaringBitmap;
 
 use crate::error::damaged;
 use crate::tasks::map_in_parallel;
+use crate::write::BATCH_ROWS;
 use crate::{DataFile, Table, deletion_vector, types};
 
 /// Covers the footer of most files in one request.
@@ -52,7 +55,7 @@ pub enum Rows<'a> {
     Stored,
     /// Those that the deletion vector leaves.
     Live,
-    /// These positions in the file, ascending.
+    /// These positions in the file, ascending. [`FileReader::fetch`] is faster for many.
     Only(&'a [u32]),
 }
 
@@ -131,6 +134,52 @@ impl FileReader {
             bytes.sum::<usize>().max(rows * VIEW_BYTES)
         };
         columns.fields().iter().map(bytes_of).sum()
+    }
+
+    /// The `rows` of one row group, which are positions in the file, ascending.
+    pub async fn fetch(
+        &self,
+        group: usize,
+        columns: &SchemaRef,
+        rows: &[u32],
+    ) -> Result<RecordBatch> {
+        // Skipping costs by the gap, so past some density decoding everything is faster. For
+        // numbers that comes soon.
+        let range = &self.row_groups[group];
+        let decodes_all = |column: &usize| {
+            let is_number = columns.field(*column).data_type().is_primitive();
+            rows.len() * if is_number { 512 } else { 16 } >= range.len()
+        };
+        let (whole, skipping): (Vec<_>, Vec<_>) =
+            (0..columns.fields().len()).partition(decodes_all);
+        let mut arrays = Vec::new();
+        if !whole.is_empty() {
+            let schema = Arc::new(columns.project(&whole)?);
+            let (mut start, mut rest, mut parts) = (range.start, rows, Vec::new());
+            for batch in self.read(group, &schema, Rows::Stored, BATCH_ROWS).await? {
+                let batch = batch?;
+                let end = start + batch.num_rows() as u32;
+                let (own, later) = rest.split_at(rest.partition_point(|&row| row < end));
+                let own = UInt32Array::from_iter_values(own.iter().map(|row| row - start));
+                parts.push(take_record_batch(&batch, &own)?);
+                (start, rest) = (end, later);
+            }
+            arrays.extend(whole.into_iter().zip(concat_batches(&schema, &parts)?.into_parts().1));
+        }
+        if !skipping.is_empty() {
+            let schema = Arc::new(columns.project(&skipping)?);
+            let parts = self
+                .read(group, &schema, Rows::Only(rows), rows.len())
+                .await?
+                .collect::<Result<Vec<_>>>()?;
+            arrays
+                .extend(skipping.into_iter().zip(concat_batches(&schema, &parts)?.into_parts().1));
+        }
+        arrays.sort_unstable_by_key(|(column, _)| *column);
+        Ok(RecordBatch::try_new(
+            Arc::clone(columns),
+            arrays.into_iter().map(|(_, array)| array).collect(),
+        )?)
     }
 
     /// Fetches one row group, to be decoded as `columns` in batches of at most `batch_rows`.

@@ -8,13 +8,13 @@ use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 use hindsql_store::tasks::{WorkQueue, in_parallel};
-use hindsql_store::{FileReader, FileWriter, RowId, Rows, Transaction};
+use hindsql_store::{FileReader, FileWriter, RowId, Transaction};
 
 use super::Run;
 use crate::columns::{Opening, column, gone_columns, times, to_micros, with_columns};
 use crate::ids::version_ids;
 use crate::options::HardDeletes;
-use crate::{CLOSED, GONE, TOMBSTONES, timeline};
+use crate::{CLOSED, GONE, OPEN, TOMBSTONES, timeline};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -26,6 +26,8 @@ struct Fetch {
     reader: Arc<FileReader>,
     group: usize,
     endings: Range<usize>,
+    /// Hashing a few keys again is much faster than decompressing every id in their pages.
+    derives_ids: bool,
 }
 
 /// Writes what follows from `endings`, which are in the order of their rows.
@@ -41,12 +43,15 @@ pub(super) async fn write_closed(
     let readers = FileReader::open_all(transaction.table(), files.collect()).await?;
     let (mut fetches, mut first) = (Vec::new(), 0);
     for (own, reader) in by_file.into_iter().zip(readers) {
+        let file = &transaction.state().files[own[0].0.file as usize];
+        let derives_ids = run.plan.ids_follow_key && file.group() == OPEN;
         for (group, rows) in reader.row_groups().iter().enumerate() {
             let before = |row| first + own.partition_point(|(id, _)| id.row < row);
             fetches.push(Fetch {
                 reader: Arc::clone(&reader),
                 group,
                 endings: before(rows.start)..before(rows.end),
+                derives_ids,
             });
         }
         first += own.len();
@@ -62,7 +67,8 @@ pub(super) async fn write_closed(
 struct Closer {
     run: Arc<Run>,
     /// Every column but `dbt_valid_to`.
-    fetched: SchemaRef,
+    with_ids: SchemaRef,
+    without_ids: SchemaRef,
     closed: FileWriter,
     /// Of tombstones under `new_record`, else of gone rows.
     deleted: FileWriter,
@@ -71,16 +77,21 @@ struct Closer {
 impl Closer {
     fn new(run: &Arc<Run>, transaction: &Transaction) -> Self {
         let plan = &run.plan;
-        let fetched = plan
-            .schema
-            .arrow()
-            .fields()
-            .iter()
-            .filter(|field| *field.name() != plan.meta.names.valid_to);
+        let all_but = |left_out: &[&String]| {
+            let fields = plan
+                .schema
+                .arrow()
+                .fields()
+                .iter()
+                .filter(|field| !left_out.contains(&field.name()));
+            Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()))
+        };
+        let names = &plan.meta.names;
         let leaves_tombstones = plan.options.hard_deletes == HardDeletes::NewRecord;
         Self {
             run: Arc::clone(run),
-            fetched: Arc::new(Schema::new(fetched.cloned().collect::<Vec<_>>())),
+            with_ids: all_but(&[&names.valid_to]),
+            without_ids: all_but(&[&names.valid_to, &names.id]),
             closed: transaction.writer(CLOSED),
             deleted: transaction.writer(if leaves_tombstones { TOMBSTONES } else { GONE }),
         }
@@ -92,15 +103,12 @@ impl Closer {
         endings: Arc<Vec<Ending>>,
     ) -> Result<[FileWriter; 2]> {
         while let Some(fetch) = fetches.take() {
-            let mut endings = &endings[fetch.endings];
+            let endings = &endings[fetch.endings];
             let rows: Vec<_> = endings.iter().map(|(id, _)| id.row).collect();
-            for batch in
-                fetch.reader.read(fetch.group, &self.fetched, Rows::Only(&rows), BATCH_ROWS).await?
-            {
-                let batch = batch?;
-                let (own, rest) = endings.split_at(batch.num_rows());
-                self.close(&batch, own).await?;
-                endings = rest;
+            let columns = if fetch.derives_ids { &self.without_ids } else { &self.with_ids };
+            let open = fetch.reader.fetch(fetch.group, columns, &rows).await?;
+            for (at, endings) in (0..).step_by(BATCH_ROWS).zip(endings.chunks(BATCH_ROWS)) {
+                self.close(&open.slice(at, endings.len()), endings).await?;
             }
         }
         Ok([self.closed, self.deleted])
@@ -114,7 +122,12 @@ impl Closer {
             end.unwrap_or_else(|| timeline::deletion(start, run.at))
         };
         let ends = times(endings.iter().zip(starts.values()).map(end).collect());
-        let closed = with_columns(plan.schema.arrow(), open, &[(&names.valid_to, ends)])?;
+        let ids = match open.column_by_name(&names.id) {
+            Some(ids) => Arc::clone(ids),
+            None => version_ids(&plan.key.evaluate(open)?, starts.values())?,
+        };
+        let closed =
+            with_columns(plan.schema.arrow(), open, &[(&names.id, ids), (&names.valid_to, ends)])?;
         self.closed.write(&closed).await?;
 
         let is_missing: BooleanArray =

@@ -95,6 +95,8 @@ pub(crate) struct Refresh {
     /// The source's columns, with the table's names and types.
     source: SchemaRef,
     key: Derived,
+    /// Whether every open version's id is sure to be the hash of its key and start as they are now.
+    ids_follow_key: bool,
     updated_at: Option<Derived>,
     change: Change,
     sides: Vec<StoredSide>,
@@ -147,6 +149,14 @@ impl Refresh {
             side(TOMBSTONES, vec![ident(&names.valid_from), ident(&names.id)], false)?,
             side(GONE, vec![ident(&names.valid_from), ident(&names.valid_to)], false)?,
         ];
+        // Other keys' text could change with a column's type or a function's behaviour.
+        let has_fixed_text = |part: &Expr| {
+            let column = part.try_as_col().and_then(|column| schema.column(column.name()));
+            column.is_some_and(|column| {
+                column.data_type().is_integer() || column.data_type().is_string()
+            })
+        };
+        let ids_follow_key = !config.key_has_changed && bound.key.iter().all(has_fixed_text);
         let (key, updated_at) =
             (derive(bound.key)?, bound.updated_at.map(|time| derive(vec![time])).transpose()?);
         let (table, schema) = (table.clone(), Arc::new(schema));
@@ -161,6 +171,7 @@ impl Refresh {
                 schema,
                 source,
                 key,
+                ids_follow_key,
                 updated_at,
                 change,
                 sides,

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast::{
     TimezoneInfo, Value, VisitMut, VisitorMut,
 };
 
-use super::{Step, step, walk};
+use super::walk::{Step, step, walk};
 use crate::session::DialectSettings;
 
 pub(super) fn prepare(tree: &mut impl VisitMut, session: &SessionState) -> Result<()> {

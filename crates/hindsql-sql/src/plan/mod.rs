@@ -17,9 +17,9 @@ mod spelling;
 mod types;
 mod unifying;
 mod using;
+mod walk;
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -29,11 +29,11 @@ use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::catalog::TableProvider;
 use datafusion::common::DFSchema;
 use datafusion::datasource::provider_as_source;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
-use datafusion::sql::sqlparser::ast::{self, Query, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, Query};
 use hindsql_snapshot::Planner;
 pub(crate) use operators::Operators;
 use relations::Relation;
@@ -106,7 +106,7 @@ impl FrontEnd<'_> {
         }
 
         let schemas: Vec<_> = opened.iter().map(|(_, provider)| provider.schema()).collect();
-        let spellings = Spellings::unify(&mut query, schemas.iter().map(Arc::as_ref));
+        let spellings = Spellings::unify(&mut query, schemas.iter().map(Arc::as_ref))?;
         let mut tables = HashMap::new();
         for (name, provider) in opened {
             tables.insert(name, provider_as_source(spellings.respell_columns(provider)?));
@@ -143,24 +143,10 @@ impl Planner for FrontEnd<'_> {
     fn expression(&self, sql: &str, columns: &DFSchema) -> Result<Expr> {
         let mut expression = parse_expression(sql)?;
         clauses::prepare(&mut expression, self.session)?;
-        Spellings::unify(&mut expression, [columns.as_arrow() as &Schema]);
+        Spellings::unify(&mut expression, [columns.as_arrow() as &Schema])?;
         let context = Context::new(self.session, HashMap::new());
         let expression =
             SqlToRel::new(&context).sql_to_expr(expression, columns, &mut PlannerContext::new())?;
         Ok(coercion::rewrite_expression(expression, columns)?.data)
     }
-}
-
-/// What a step of a walk over the tree returns.
-type Step = ControlFlow<DataFusionError>;
-
-fn step(result: Result<()>) -> Step {
-    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
-}
-
-fn walk(
-    tree: &mut impl VisitMut,
-    visitor: &mut impl VisitorMut<Break = DataFusionError>,
-) -> Result<()> {
-    tree.visit(visitor).break_value().map_or(Ok(()), Err)
 }

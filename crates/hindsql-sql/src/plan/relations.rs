@@ -4,12 +4,12 @@ use datafusion::common::{not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, TableAlias, TableFactor,
-    TableVersion, VisitMut, VisitorMut, With,
+    TableVersion, VisitorMut, With,
 };
 use hindsql_snapshot::Planner;
 use hindsql_store::same_name;
 
-use super::{Step, step, walk};
+use super::walk::{Step, step, walk};
 use crate::TableName;
 use crate::files::{FileSet, Format};
 
@@ -23,7 +23,7 @@ pub(super) enum Relation {
 /// Each relation once, with its name in the tree in lower case. Those that are more than a plain
 /// name (files, past states) are given one, and an alias.
 pub(super) fn collect(
-    query: &mut Query,
+    query: &mut Box<Query>,
     planner: &dyn Planner,
 ) -> Result<Vec<(Vec<String>, Relation)>> {
     let mut relations =
@@ -50,7 +50,7 @@ impl VisitorMut for Relations<'_> {
         // In `WITH t AS (SELECT * FROM t)` the inner name is still the table.
         for cte in with.iter_mut().flat_map(|with| &mut with.cte_tables) {
             self.ctes.extend(recursive.then(|| cte.alias.name.value.clone()));
-            cte.query.visit(self)?;
+            step(walk(&mut cte.query, self))?;
             self.ctes.extend((!recursive).then(|| cte.alias.name.value.clone()));
         }
         self.set_aside.push(with);

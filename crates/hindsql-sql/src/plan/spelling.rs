@@ -6,20 +6,20 @@
 //! output names come first, then its other aliases, then its tables' columns.
 
 use std::collections::{HashMap, HashSet};
-use std::convert::Infallible;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Fields, Schema};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::{ViewTable, provider_as_source};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{LogicalPlanBuilder, ident};
 use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Expr, Ident, JoinConstraint, NamedWindowExpr, ObjectName, ObjectNamePart,
     OneOrManyWithParens, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, TableAlias,
     TableFactor, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions, WindowType,
 };
+
+use super::walk::{Step, walk};
 
 /// The spelling of each name in lower case; `None` if one table tells two of its spellings apart.
 pub(super) struct Spellings(HashMap<String, Option<String>>);
@@ -29,13 +29,13 @@ impl Spellings {
     pub fn unify<'a>(
         tree: &mut impl VisitMut,
         tables: impl IntoIterator<Item = &'a Schema>,
-    ) -> Self {
+    ) -> Result<Self> {
         let mut aliases = Vec::new();
         for_each_identifier(tree, |identifier, role| {
             if let Role::Alias { depth } = role {
                 aliases.push((depth, identifier.value.clone()));
             }
-        });
+        })?;
         aliases.sort_by_key(|(depth, _)| *depth);
 
         let mut spellings = Self(HashMap::new());
@@ -49,8 +49,8 @@ impl Spellings {
             if chosen != identifier.value {
                 identifier.value = chosen.to_owned();
             }
-        });
-        spellings
+        })?;
+        Ok(spellings)
     }
 
     fn offer(&mut self, name: &str) {
@@ -106,19 +106,20 @@ enum Role {
     Other,
 }
 
-fn for_each_identifier(tree: &mut impl VisitMut, visit: impl FnMut(&mut Ident, Role)) {
-    let ControlFlow::Continue(()) = tree.visit(&mut Identifiers { visit, depth: 0 });
+fn for_each_identifier(
+    tree: &mut impl VisitMut,
+    mut visit: impl FnMut(&mut Ident, Role),
+) -> Result<()> {
+    walk(tree, &mut Identifiers { visit: &mut visit, depth: 0 })
 }
 
 /// sqlparser's visitor has no hook for identifiers, so this one knows where they are.
-struct Identifiers<F> {
-    visit: F,
+struct Identifiers<'a> {
+    visit: &'a mut dyn FnMut(&mut Ident, Role),
     depth: usize,
 }
 
-type Step = ControlFlow<Infallible>;
-
-impl<F: FnMut(&mut Ident, Role)> Identifiers<F> {
+impl Identifiers<'_> {
     fn other(&mut self, identifier: &mut Ident) {
         (self.visit)(identifier, Role::Other);
     }
@@ -166,8 +167,8 @@ impl<F: FnMut(&mut Ident, Role)> Identifiers<F> {
     }
 }
 
-impl<F: FnMut(&mut Ident, Role)> VisitorMut for Identifiers<F> {
-    type Break = Infallible;
+impl VisitorMut for Identifiers<'_> {
+    type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> Step {
         self.depth += 1;

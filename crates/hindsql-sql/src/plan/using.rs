@@ -14,7 +14,6 @@
 //! a trial planning runs just until a [`Probe`] has seen one whole `FROM`; then the next.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::sync::{Mutex, PoisonError};
 
 use datafusion::common::{Column, not_impl_err, plan_err};
@@ -29,7 +28,7 @@ use datafusion::sql::sqlparser::ast::{
     VisitorMut, WildcardAdditionalOptions,
 };
 
-use super::{Step, step, walk};
+use super::walk::{Step, step, walk};
 use crate::parse::parse_expression;
 
 const MARK: &str = "#probed";
@@ -238,21 +237,7 @@ impl VisitorMut for Rewriter {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> Step {
-        // Done here rather than in `pre_visit_select`, which cannot see the ORDER BY.
-        let SetExpr::Select(select) = &mut *query.body else { return Step::Continue(()) };
-        let is_output = |item: &SelectItem, name: &str| match item {
-            SelectItem::ExprWithAlias { alias, .. }
-            | SelectItem::UnnamedExpr(Expr::Identifier(alias)) => alias.value == name,
-            other => matches!(other, SelectItem::Wildcard(_)),
-        };
-        let outputs = select.projection.clone();
-        step(self.select(select).map(|mut visible| {
-            visible.retain(|each| matches!(each.shared, Some(Expr::CompoundIdentifier(_))) || !outputs.iter().any(|item| is_output(item, &each.column.name)));
-            let is_alias = |order: &Expr| matches!(order, Expr::Identifier(name) if outputs.iter().any(|item| matches!(item, SelectItem::ExprWithAlias { alias, .. } if alias == name)));
-            if let Some(OrderByKind::Expressions(orders)) = query.order_by.as_mut().map(|order| &mut order.kind) {
-                orders.iter_mut().filter(|order| !is_alias(&order.expr)).for_each(|order| resolve(order, &visible));
-            }
-        }))
+        step(self.ordered_select(query))
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> Step {
@@ -261,6 +246,27 @@ impl VisitorMut for Rewriter {
 }
 
 impl Rewriter {
+    /// As `select`, for one whose `ORDER BY` can name its tables' columns.
+    fn ordered_select(&self, query: &mut Query) -> Result<()> {
+        let (SetExpr::Select(select), Some(order)) = (&mut *query.body, &mut query.order_by) else {
+            return Ok(());
+        };
+        let outputs = select.projection.clone();
+        let visible = self.select(select)?;
+        let is_output = |name: &Ident| {
+            outputs.iter().any(|item| match item {
+                SelectItem::ExprWithAlias { alias, .. } => alias == name,
+                SelectItem::UnnamedExpr(Expr::Identifier(column)) => column == name,
+                other => matches!(other, SelectItem::Wildcard(_)),
+            })
+        };
+        let OrderByKind::Expressions(keys) = &mut order.kind else { return Ok(()) };
+        let mut keys = keys
+            .iter_mut()
+            .filter(|key| !matches!(&key.expr, Expr::Identifier(name) if is_output(name)));
+        keys.try_for_each(|key| resolve(key, &visible))
+    }
+
     /// Rewrites `select` if it is marked, and returns the columns of its `FROM`.
     fn select(&self, select: &mut Select) -> Result<Vec<Visible>> {
         let last = tables(&mut select.from).pop().and_then(|table| marked(table));
@@ -277,7 +283,7 @@ impl Rewriter {
             } else {
                 None
             };
-            resolve(&mut item, &visible);
+            resolve(&mut item, &visible)?;
             match (item, name) {
                 (SelectItem::Wildcard(options), _) => {
                     items.extend(expand_star(&visible, &options)?)
@@ -288,7 +294,7 @@ impl Rewriter {
                 (item, _) => items.push(item),
             }
         }
-        resolve(select, &visible);
+        resolve(select, &visible)?;
         (select.from, select.projection) = (from, items);
         Ok(visible)
     }
@@ -338,7 +344,7 @@ impl Rewriter {
                 (None, JoinConstraint::Natural) => {
                     return plan_err!("a NATURAL JOIN's tables have no column in common");
                 }
-                (None, on) => [&left, &right].into_iter().for_each(|side| resolve(on, side)),
+                (None, on) => [&left, &right].into_iter().try_for_each(|side| resolve(on, side))?,
             }
             match keeps {
                 Keeps::OnlyLeft => {}
@@ -385,22 +391,22 @@ fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
 }
 
 /// Replaces the bare names of shared columns in `tree`, but not inside its subqueries.
-fn resolve(tree: &mut impl VisitMut, visible: &[Visible]) {
+fn resolve(tree: &mut impl VisitMut, visible: &[Visible]) -> Result<()> {
     struct Resolver<'a>(&'a [Visible], usize);
     impl VisitorMut for Resolver<'_> {
-        type Break = std::convert::Infallible;
+        type Break = DataFusionError;
 
-        fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
+        fn pre_visit_query(&mut self, _: &mut Query) -> Step {
             self.1 += 1;
-            ControlFlow::Continue(())
+            Step::Continue(())
         }
 
-        fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
+        fn post_visit_query(&mut self, _: &mut Query) -> Step {
             self.1 -= 1;
-            ControlFlow::Continue(())
+            Step::Continue(())
         }
 
-        fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Self::Break> {
+        fn post_visit_expr(&mut self, expression: &mut Expr) -> Step {
             if let (Expr::Identifier(name), 0) = (&expression, self.1) {
                 // A name that another table also has stays, for DataFusion to call ambiguous.
                 let mut named =
@@ -411,10 +417,10 @@ fn resolve(tree: &mut impl VisitMut, visible: &[Visible]) {
                     expression.clone_from(value);
                 }
             }
-            ControlFlow::Continue(())
+            Step::Continue(())
         }
     }
-    let ControlFlow::Continue(()) = tree.visit(&mut Resolver(visible, 0));
+    walk(tree, &mut Resolver(visible, 0))
 }
 
 /// `*` as a `table.*` for each table, with the user's `EXCLUDE` and `REPLACE` shared out among them.

@@ -15,11 +15,9 @@ use datafusion::error::Result;
 use foldhash::fast::FixedState;
 
 use super::Slot;
+use super::gather::{STRIDE, gather, warm};
 use crate::types;
 
-/// Whole numbers that differ only in these low bits get neighbouring hashes, so that a run of
-/// consecutive keys stays in a few cache lines of the index.
-pub(super) const NEIGHBOUR_MASK: u64 = 63;
 const NULL_HASH: u64 = 0x9E37_79B9_7F4A_7C15;
 
 #[derive(Debug, Clone)]
@@ -71,8 +69,12 @@ impl Comparable {
         }
     }
 
-    pub(super) fn keeps_neighbours(&self) -> bool {
-        matches!(self.columns.last(), Some(Column { values: Values::Words(_), .. }))
+    pub(super) fn nulls(&self, column: usize) -> Option<&NullBuffer> {
+        self.columns.get(column)?.nulls.as_ref()
+    }
+
+    pub(super) fn is_one_word(&self) -> bool {
+        matches!(self.columns[..], [Column { values: Values::Words(_), .. }])
     }
 
     /// A hash of each row.
@@ -81,10 +83,9 @@ impl Comparable {
         for column in &self.columns {
             let nulls = column.nulls.as_ref();
             match &column.values {
-                Values::Words(words) => update(&mut hashes, nulls, |row, seed| {
-                    let word = words[row];
-                    (mix(seed, word & !NEIGHBOUR_MASK) & !NEIGHBOUR_MASK) | (word & NEIGHBOUR_MASK)
-                }),
+                Values::Words(words) => {
+                    update(&mut hashes, nulls, |row, seed| mix(seed, words[row]))
+                }
                 Values::Wide(wide) => {
                     update(&mut hashes, nulls, |row, seed| {
                         mix(mix(seed, wide[row] as u64), (wide[row] >> 64) as u64)
@@ -127,9 +128,13 @@ impl Comparable {
     }
 }
 
+pub(super) fn scramble(seed: u64) -> u64 {
+    seed.rotate_left(23).wrapping_mul(NULL_HASH)
+}
+
 /// SplitMix64's finaliser: every input bit reaches every output bit.
 pub(super) fn mix(seed: u64, value: u64) -> u64 {
-    let bits = value ^ seed.rotate_left(23).wrapping_mul(NULL_HASH);
+    let bits = value ^ scramble(seed);
     let bits = (bits ^ (bits >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
     let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
     bits ^ (bits >> 31)
@@ -180,10 +185,11 @@ fn compare_fixed<T: Fixed>(
     pairs: &[(u32, Slot)],
     equal: &mut [bool],
 ) -> Result<()> {
-    let theirs = in_form(others, &[][..], T::of)?;
-    compare_with(column, others, pairs, equal, |_, row, slot| {
-        own[row] == theirs[slot.segment()][slot.row()]
-    });
+    let (theirs, nulls) = (in_form(others, &[][..], T::of)?, Nulls::new(column, others));
+    for (pairs, equal) in pairs.chunks(STRIDE).zip(equal.chunks_mut(STRIDE)) {
+        let values = gather(&theirs, pairs);
+        nulls.compare(pairs, equal, |at, row| own[row] == values[at]);
+    }
     Ok(())
 }
 
@@ -200,65 +206,83 @@ fn compare_bytes(
             own,
             |values| if let Values::Bytes(bytes) = values { Some(bytes) } else { None },
         )?;
-    // Scattered rows miss the cache twice each, for the view and for the bytes. Fetching each in a
-    // loop of its own lets the misses overlap.
-    const STRIDE: usize = 256;
+    let their_views: Vec<_> = theirs.iter().map(|array| &array.views()[..]).collect();
+    let (own_views, nulls) = (&own.views()[..], Nulls::new(column, others));
     for (pairs, equal) in pairs.chunks(STRIDE).zip(equal.chunks_mut(STRIDE)) {
-        let mut views = [0; STRIDE];
-        for (view, (_, slot)) in views.iter_mut().zip(pairs) {
-            *view = theirs[slot.segment()].views()[slot.row()];
+        let views = gather(&their_views, pairs);
+        // A short value is all in its view; a long one's view starts with its length.
+        if views.iter().all(|&view| view as u32 <= MAX_INLINE_VIEW_LEN) {
+            nulls.compare(pairs, equal, |at, row| own_views[row] == views[at]);
+            continue;
         }
-        let mut long: [&[u8]; STRIDE] = [&[]; STRIDE];
-        let mut touched = 0;
+        let mut long = [&[0_u8][..]; STRIDE];
         for ((long, view), (_, slot)) in long.iter_mut().zip(views).zip(pairs) {
-            *long = long_bytes(theirs[slot.segment()], view);
-            touched ^= long.first().unwrap_or(&0) ^ long.last().unwrap_or(&0);
+            *long = long_bytes(theirs[slot.segment()], view).unwrap_or(long);
         }
-        std::hint::black_box(touched);
-        compare_with(column, others, pairs, equal, |at, row, _| {
-            let view = own.views()[row];
-            if view as u32 <= MAX_INLINE_VIEW_LEN {
-                view == views[at]
-            } else {
-                long_bytes(own, view) == long[at]
-            }
+        warm(&long, |bytes| u64::from(bytes[0] ^ bytes[bytes.len() - 1]));
+        nulls.compare(pairs, equal, |at, row| match long_bytes(own, own_views[row]) {
+            Some(bytes) => same_bytes(bytes, long[at]),
+            None => own_views[row] == views[at],
         });
     }
     Ok(())
 }
 
-/// The bytes of a value too long for its view; none for a shorter one.
-fn long_bytes(array: &BinaryViewArray, view: u128) -> &[u8] {
+/// The bytes of a value too long for its view.
+fn long_bytes(array: &BinaryViewArray, view: u128) -> Option<&[u8]> {
     let ByteView { length, buffer_index, offset, .. } = ByteView::from(view);
     if length <= MAX_INLINE_VIEW_LEN {
-        return &[];
+        return None;
     }
-    let range = offset as usize..offset as usize + length as usize;
     array
         .data_buffers()
-        .get(buffer_index as usize)
-        .and_then(|buffer| buffer.get(range))
-        .unwrap_or_default()
+        .get(buffer_index as usize)?
+        .get(offset as usize..offset as usize + length as usize)
 }
 
-fn compare_with(
-    column: &Column,
-    others: &[Option<&Column>],
-    pairs: &[(u32, Slot)],
-    equal: &mut [bool],
-    same: impl Fn(usize, usize, Slot) -> bool,
-) {
-    let pairs = pairs.iter().zip(equal).enumerate();
-    if column.nulls.is_none() && others.iter().flatten().all(|other| other.nulls.is_none()) {
-        pairs.for_each(|(at, (&(row, slot), equal))| *equal &= same(at, row as usize, slot));
-        return;
+/// `a == b`, without a call for the lengths that names and keys usually have.
+fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+    match (a.len(), b.len()) {
+        (length @ 16..=48, other) if length == other => {
+            let differs = |at: usize| a[at..].first_chunk::<16>() != b[at..].first_chunk::<16>();
+            !(differs(0) | differs(length / 2 - 8) | differs(length - 16))
+        }
+        _ => a == b,
     }
-    let is_null =
-        |column: &Column, row| column.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-    for (at, (&(row, slot), equal)) in pairs {
-        let own_is_null = is_null(column, row as usize);
-        let other_is_null = others[slot.segment()].is_some_and(|other| is_null(other, slot.row()));
-        *equal &= own_is_null == other_is_null && (own_is_null || same(at, row as usize, slot));
+}
+
+/// The NULLs on both sides of a comparison.
+struct Nulls<'a> {
+    own: Option<&'a NullBuffer>,
+    /// Empty if no segment has any.
+    theirs: Vec<Option<&'a NullBuffer>>,
+}
+
+impl<'a> Nulls<'a> {
+    fn new(column: &'a Column, others: &[Option<&'a Column>]) -> Self {
+        let theirs = || others.iter().map(|other| (*other)?.nulls.as_ref());
+        let theirs =
+            if theirs().any(|nulls| nulls.is_some()) { theirs().collect() } else { Vec::new() };
+        Self { own: column.nulls.as_ref(), theirs }
+    }
+
+    /// Clears `equal` where a pair differs. `same` is given its position and its own row.
+    fn compare(
+        &self,
+        pairs: &[(u32, Slot)],
+        equal: &mut [bool],
+        same: impl Fn(usize, usize) -> bool,
+    ) {
+        let pairs = pairs.iter().zip(equal).enumerate();
+        if self.own.is_none() && self.theirs.is_empty() {
+            return pairs.for_each(|(at, (&(row, _), equal))| *equal &= same(at, row as usize));
+        }
+        for (at, (&(row, slot), equal)) in pairs {
+            let own_is_null = self.own.is_some_and(|nulls| nulls.is_null(row as usize));
+            let theirs = self.theirs.get(slot.segment()).copied().flatten();
+            let other_is_null = theirs.is_some_and(|nulls| nulls.is_null(slot.row()));
+            *equal &= own_is_null == other_is_null && (own_is_null || same(at, row as usize));
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::index::BYTES_PER_KEY;
 use super::spill::{MAX_PARTS, Spill};
-use super::{Comparable, KeyIndex};
+use super::{Comparable, KeyIndex, Keys};
 use crate::types::text_at;
 use crate::write::BATCH_ROWS;
 
@@ -134,7 +134,9 @@ impl NewKeys {
     }
 
     async fn duplicates_in(&self, batches: &[RecordBatch]) -> Result<Duplicates> {
-        let segments = batches.iter().map(|batch| Ok((Comparable::new(batch.columns())?, None)));
+        let segments = batches
+            .iter()
+            .map(|batch| Ok(Keys { values: Comparable::new(batch.columns())?, live: None }));
         let workers = self.context.session_config().target_partitions();
         let (_, repeated) = KeyIndex::build(segments.collect::<Result<_>>()?, workers).await?;
         let mut duplicates = Duplicates::default();

@@ -1,33 +1,27 @@
-//! A hash table from key to row, built by every core at once.
+//! From a key to the row that has it.
 //!
-//! The keys stay in their Arrow arrays, in *segments*. An entry is one word: 24 bits of the hash,
-//! and the key's segment and row. Work goes in short strides whose first pass only touches the
-//! entries that the second will need, so that cache misses overlap instead of queueing.
+//! The keys stay in their Arrow arrays, in *segments*; the index only points at them. Whole numbers
+//! without large gaps, as most surrogate keys are, index an array directly (`dense`). All other
+//! keys are hashed (`hashed`).
 
-use std::hint::black_box;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
 
 use super::Comparable;
-use super::comparable::NEIGHBOUR_MASK;
-use crate::tasks::map_in_parallel;
+use super::dense::DenseIndex;
+use super::hashed::HashIndex;
 
 const ROW_BITS: u32 = 20;
-const SLOT_BITS: u32 = 40;
-const SLOT_MASK: u64 = (1 << SLOT_BITS) - 1;
-const EMPTY: u64 = 0;
-const STRIDE: usize = 256;
-/// The memory that the table takes for each key.
+pub(super) const SLOT_BITS: u32 = 40;
+/// The most memory that an index takes for each key.
 pub(super) const BYTES_PER_KEY: usize = 14;
 
 /// A row of a segment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Slot(u64);
+pub struct Slot(pub(super) u64);
 
 impl Slot {
     pub(super) fn new(segment: usize, row: usize) -> Self {
@@ -45,155 +39,169 @@ impl Slot {
     }
 }
 
-/// See the module's notes.
-#[derive(Debug)]
-pub struct KeyIndex {
-    entries: Vec<AtomicU64>,
-    /// How far to move on a collision: past a whole run of neighbours, if keys come in runs.
-    step: usize,
-    segments: Vec<Comparable>,
+/// Some keys to index.
+#[derive(Debug, Clone)]
+pub struct Keys {
+    /// At most about a million rows.
+    pub values: Comparable,
+    /// Which rows count; `None` if all do.
+    pub live: Option<BooleanBuffer>,
 }
 
-/// The high bits of an entry. Never zero, so that no entry is `EMPTY`.
-fn tag(hash: u64) -> u64 {
-    (hash >> NEIGHBOUR_MASK.count_ones() | 1) << SLOT_BITS
+impl Keys {
+    pub(super) fn count(&self) -> usize {
+        self.live.as_ref().map_or(self.values.rows(), BooleanBuffer::count_set_bits)
+    }
+
+    pub(super) fn for_each_live_row(&self, visit: impl FnMut(usize)) {
+        match &self.live {
+            None => (0..self.values.rows()).for_each(visit),
+            Some(live) => live.set_indices().for_each(visit),
+        }
+    }
+}
+
+/// The rows of a batch, split by whether their keys are in the index. Both lists ascend.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Lookup {
+    /// Each row, and where its key is.
+    pub found: Vec<(u32, Slot)>,
+    /// The other rows.
+    pub absent: Vec<u32>,
+}
+
+/// See the module's notes.
+#[derive(Debug)]
+pub struct KeyIndex(Form);
+
+#[derive(Debug)]
+enum Form {
+    Empty,
+    Dense(Arc<DenseIndex>),
+    Hashed(Arc<HashIndex>),
 }
 
 impl KeyIndex {
-    /// Indexes each segment's rows, or those that its mask has set. Also returns the rows that were
-    /// left out because their key was already there.
-    pub async fn build(
-        segments: Vec<(Comparable, Option<BooleanBuffer>)>,
-        workers: usize,
-    ) -> Result<(Arc<Self>, Vec<Slot>)> {
-        if segments.len() >> (SLOT_BITS - ROW_BITS) > 0
-            || segments.iter().any(|(keys, _)| keys.rows() >> ROW_BITS > 0)
-        {
+    /// Indexes `segments` on up to `workers` tasks. Of rows with equal keys it takes one, and
+    /// returns the others.
+    pub async fn build(segments: Vec<Keys>, workers: usize) -> Result<(Self, Vec<Slot>)> {
+        let too_long = |keys: &Keys| keys.values.rows() >> ROW_BITS > 0;
+        if segments.len() >> (SLOT_BITS - ROW_BITS) > 0 || segments.iter().any(too_long) {
             return internal_err!("too many keys for one index");
         }
-        let count = |(keys, live): &(Comparable, Option<BooleanBuffer>)| {
-            live.as_ref().map_or(keys.rows(), BooleanBuffer::count_set_bits)
+        if segments.iter().all(|keys| keys.count() == 0) {
+            return Ok((Self(Form::Empty), Vec::new()));
+        }
+        if let Some((index, repeated)) = DenseIndex::build(&segments, workers).await? {
+            return Ok((Self(Form::Dense(index)), repeated));
+        }
+        let (index, repeated) = HashIndex::build(segments, workers).await?;
+        Ok((Self(Form::Hashed(index)), repeated))
+    }
+
+    /// Looks up every row of `keys`.
+    pub fn find(&self, keys: &Comparable) -> Result<Lookup> {
+        match &self.0 {
+            Form::Empty => {
+                Ok(Lookup { found: Vec::new(), absent: (0..keys.rows() as u32).collect() })
+            }
+            Form::Dense(index) => Ok(index.find(keys)),
+            Form::Hashed(index) => index.find(keys),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use datafusion::arrow::array::{ArrayRef, Int64Array, StringArray};
+    use fastrand::Rng;
+
+    use super::*;
+
+    type Key = Option<i64>;
+
+    /// Dense numbers around zero, sparse ones, and text both short and long.
+    fn comparable(shape: usize, keys: &[Key]) -> Comparable {
+        let numbers =
+            |step: i64| keys.iter().map(|key| key.map(|key| key * step)).collect::<Int64Array>();
+        let texts = keys
+            .iter()
+            .map(|key| key.map(|key| format!("{key:0width$}", width = key as usize % 20)));
+        let array: ArrayRef = match shape {
+            0 => Arc::new(numbers(1)),
+            1 => Arc::new(numbers(i64::MAX / 100_000)),
+            _ => Arc::new(texts.collect::<StringArray>()),
         };
-        let keys: usize = segments.iter().map(count).sum();
-        let (segments, masks): (Vec<_>, Vec<_>) = segments.into_iter().unzip();
-        let step = if segments.first().is_some_and(Comparable::keeps_neighbours) { 67 } else { 1 };
-        // With a length that the prime step does not divide, probing reaches every entry.
-        let length = (keys * BYTES_PER_KEY / size_of::<u64>() + STRIDE).next_multiple_of(step) + 1;
-        let entries = std::iter::repeat_with(AtomicU64::default).take(length).collect();
-        let index = Arc::new(Self { entries, step, segments });
-
-        let shared = Arc::clone(&index);
-        let insert = move |(segment, live): (usize, Option<BooleanBuffer>)| {
-            std::future::ready(Ok(shared.insert(segment, live.as_ref())))
-        };
-        let duplicates =
-            map_in_parallel(masks.into_iter().enumerate().collect(), workers, insert).await?;
-        Ok((index, duplicates.concat()))
+        Comparable::new(&[array]).unwrap()
     }
 
-    fn home(&self, hash: u64) -> usize {
-        let homes = (self.entries.len() - NEIGHBOUR_MASK as usize) as u128;
-        ((u128::from(hash & !NEIGHBOUR_MASK) * homes) >> 64) as usize
-            + (hash & NEIGHBOUR_MASK) as usize
-    }
-
-    fn after(&self, place: usize) -> usize {
-        let next = place + self.step;
-        next.checked_sub(self.entries.len()).unwrap_or(next)
-    }
-
-    fn touch(&self, hashes: &[u64]) {
-        black_box(
-            hashes.iter().fold(0, |all, &hash| all ^ self.entries[self.home(hash)].load(Relaxed)),
-        );
-    }
-
-    fn holds(&self, entry: u64, hash: u64, keys: &Comparable, row: usize) -> bool {
-        let slot = Slot(entry & SLOT_MASK);
-        entry & !SLOT_MASK == tag(hash)
-            && keys.row_equals(row, &self.segments[slot.segment()], slot.row())
-    }
-
-    fn insert(&self, segment: usize, live: Option<&BooleanBuffer>) -> Vec<Slot> {
-        let keys = &self.segments[segment];
-        let mut duplicates = Vec::new();
-        for (stride, hashes) in keys.hashes().chunks(STRIDE).enumerate() {
-            self.touch(hashes);
-            for (row, &hash) in (stride * STRIDE..).zip(hashes) {
-                if live.is_some_and(|live| !live.value(row)) {
-                    continue;
-                }
-                let (slot, mut place) = (Slot::new(segment, row), self.home(hash));
-                loop {
-                    let entry = &self.entries[place];
-                    let taken = match entry.load(Relaxed) {
-                        EMPTY => entry
-                            .compare_exchange(EMPTY, tag(hash) | slot.0, Relaxed, Relaxed)
-                            .err(),
-                        taken => Some(taken),
-                    };
-                    match taken {
-                        Some(taken) if self.holds(taken, hash, keys, row) => {
-                            break duplicates.push(slot);
-                        }
-                        Some(_) => place = self.after(place),
-                        None => break,
-                    }
-                }
-            }
-        }
-        duplicates
-    }
-
-    /// The first entry from the hash's home on that `accept` takes.
-    fn probe(&self, hash: u64, accept: impl Fn(u64) -> bool) -> Option<Slot> {
-        let mut place = self.home(hash);
-        loop {
-            match self.entries[place].load(Relaxed) {
-                entry if accept(entry) => return Some(Slot(entry & SLOT_MASK)),
-                EMPTY => return None,
-                _ => place = self.after(place),
-            }
-        }
-    }
-
-    /// Splits the rows of `keys` into those found, each with where, and the rest.
-    pub fn find(&self, keys: &Comparable) -> Result<(Vec<(u32, Slot)>, Vec<u32>)> {
-        if self.segments.is_empty() {
-            return Ok((Vec::new(), (0..keys.rows() as u32).collect()));
-        }
-        let hashes = keys.hashes();
-        let (mut found, mut absent) = (Vec::with_capacity(hashes.len()), Vec::new());
-        for (stride, hashes) in (0_u32..).zip(hashes.chunks(STRIDE)) {
-            self.touch(hashes);
-            for (row, &hash) in (stride * STRIDE as u32..).zip(hashes) {
-                match self.probe(hash, |entry| entry & !SLOT_MASK == tag(hash)) {
-                    Some(slot) => found.push((row, slot)),
-                    None => absent.push(row),
-                }
-            }
-        }
-
-        let mut equal = vec![true; found.len()];
-        keys.compare(&self.segments.iter().map(Some).collect::<Vec<_>>(), &found, &mut equal)?;
-        if equal.contains(&false) {
-            // Another key had the same tag: look further, comparing as we go.
-            let mut equal = equal.into_iter();
-            found.retain_mut(|(row, slot)| {
-                let hash = hashes[*row as usize];
-                let look =
-                    || self.probe(hash, |entry| self.holds(entry, hash, keys, *row as usize));
-                let right = if equal.next() == Some(true) { Some(*slot) } else { look() };
-                right
-                    .map(|right| *slot = right)
-                    .or_else(|| {
-                        absent.push(*row);
-                        None
-                    })
-                    .is_some()
+    #[tokio::test(flavor = "multi_thread")]
+    async fn every_form_agrees_with_a_map() -> Result<()> {
+        for seed in 0..12 {
+            let (mut rng, shape) = (Rng::with_seed(seed), seed as usize % 3);
+            let mut draw = |rows, range: i64, nulls: bool| -> Vec<Key> {
+                (0..rows)
+                    .map(|_| Some(rng.i64(-range..range)).filter(|_| !nulls || rng.u8(..) > 0))
+                    .collect()
+            };
+            let stored: Vec<_> = (0..5).map(|_| draw(3000, 9000, seed >= 9)).collect();
+            let is_live =
+                |segment: usize, row: usize| segment.is_multiple_of(2) || !row.is_multiple_of(3);
+            let segments = stored.iter().enumerate().map(|(segment, keys)| Keys {
+                values: comparable(shape, keys),
+                live: (segment % 2 == 1)
+                    .then(|| (0..keys.len()).map(|row| is_live(segment, row)).collect()),
             });
-            absent.sort_unstable();
+            let (index, repeated) = KeyIndex::build(segments.collect(), 3).await?;
+            assert_eq!(matches!(index.0, Form::Dense(_)), shape == 0 && seed < 9);
+
+            let mut expected = HashMap::new();
+            for (segment, keys) in stored.iter().enumerate() {
+                for (row, key) in keys.iter().enumerate().filter(|(row, _)| is_live(segment, *row))
+                {
+                    let slot = Slot::new(segment, row);
+                    assert!(
+                        repeated.contains(&slot) || expected.insert(*key, slot).is_none(),
+                        "seed {seed}"
+                    );
+                }
+            }
+            assert!(
+                repeated
+                    .iter()
+                    .all(|slot| expected.contains_key(&stored[slot.segment()][slot.row()]))
+            );
+
+            let (incoming, mut lookup) = (draw(5000, 12_000, true), Lookup::default());
+            for (row, key) in (0..).zip(&incoming) {
+                match expected.get(key) {
+                    Some(slot) => lookup.found.push((row, *slot)),
+                    None => lookup.absent.push(row),
+                }
+            }
+            assert!(index.find(&comparable(shape, &incoming))? == lookup, "seed {seed}");
         }
-        Ok((found, absent))
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn a_key_with_the_hash_of_another_is_not_taken_for_it() -> Result<()> {
+        // The first part's hash seeds the second's, so a second part can be chosen to cancel it.
+        let pair = |a: i64, b: i64| {
+            Comparable::new(&[a, b].map(|part| Arc::new(Int64Array::from(vec![part])) as ArrayRef))
+        };
+        let seed_of =
+            |a: i64| super::super::comparable::scramble(comparable(0, &[Some(a)]).hashes()[0]);
+        let (stored, twin) = (pair(0, 0)?, pair(1, (seed_of(1) ^ seed_of(0)).cast_signed())?);
+        assert_eq!(stored.hashes(), twin.hashes());
+
+        let keys = |values: &Comparable| Keys { values: values.clone(), live: None };
+        let (index, _) = KeyIndex::build(vec![keys(&stored)], 1).await?;
+        assert_eq!(index.find(&twin)?.absent, [0]);
+        let (index, repeated) = KeyIndex::build(vec![keys(&stored), keys(&twin)], 1).await?;
+        assert_eq!((index.find(&twin)?.found, repeated), (vec![(0, Slot::new(1, 0))], vec![]));
+        Ok(())
     }
 }

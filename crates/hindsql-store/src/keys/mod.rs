@@ -10,7 +10,7 @@
 //! row 2: key 9                    file 0, row 0 is missing
 //! ```
 //!
-//! The keys of the live rows go into one hash table that all cores share ([`KeyIndex`]), and the
+//! The keys of the live rows go into one index that all cores share ([`KeyIndex`]), and the
 //! incoming rows stream past it once. If the stored side would not fit in memory, both sides are
 //! first split on disk by the hash of the key, and the same steps run on each part.
 //!
@@ -20,8 +20,11 @@
 //! - A key that comes twice is reported, whether or not it is stored.
 
 mod comparable;
+mod dense;
 mod derived;
 mod duplicates;
+mod gather;
+mod hashed;
 mod index;
 mod matcher;
 mod pass;
@@ -31,6 +34,6 @@ mod spill;
 pub use comparable::Comparable;
 pub use derived::Derived;
 pub use duplicates::{Duplicates, key_text};
-pub use index::{KeyIndex, Slot};
+pub use index::{KeyIndex, Keys, Lookup, Slot};
 pub use matcher::{KeyMatcher, MatchMetrics, Outcome, StoredSide};
 pub use pass::{MatchHandler, Matches};

@@ -13,8 +13,9 @@ use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
 use super::duplicates::NewKeys;
+use super::gather::{STRIDE, gather};
 use super::segment::Segment;
-use super::{Comparable, Duplicates, KeyIndex, KeyMatcher, Outcome, Slot, key_text};
+use super::{Comparable, Duplicates, KeyIndex, KeyMatcher, Keys, Lookup, Outcome, Slot, key_text};
 use crate::RowId;
 use crate::tasks::in_parallel;
 use crate::write::ROW_GROUP_ROWS;
@@ -59,10 +60,12 @@ impl Matches<'_> {
     pub fn stored_words(&self, side: usize, column: usize) -> Vec<i64> {
         let words: Vec<_> =
             self.values.iter().map(|v| v.as_ref().map_or(&[][..], |v| v.words(column))).collect();
-        self.pairs[side]
-            .iter()
-            .map(|(_, slot)| words[slot.segment()][slot.row()].cast_signed())
-            .collect()
+        let mut stored = Vec::with_capacity(self.pairs[side].len());
+        for pairs in self.pairs[side].chunks(STRIDE) {
+            stored
+                .extend(gather(&words, pairs)[..pairs.len()].iter().map(|word| word.cast_signed()));
+        }
+        stored
     }
 
     /// One 64-bit value of a matched row.
@@ -91,10 +94,10 @@ impl Matches<'_> {
 pub(super) struct Pass {
     matcher: Arc<KeyMatcher>,
     segments: Vec<Segment>,
-    /// Each segment's side, and its first bit in a task's record of the rows it has matched.
+    /// Each segment's side, and its first byte in a task's record of the rows it has matched.
     places: Vec<(usize, usize)>,
-    bits: usize,
-    index: Arc<KeyIndex>,
+    record_bytes: usize,
+    index: KeyIndex,
     new_keys: NewKeys,
     batches: AtomicU64,
     workers: usize,
@@ -113,7 +116,9 @@ impl Pass {
         new_keys: NewKeys,
         workers: usize,
     ) -> Result<Arc<Self>> {
-        let keys = segments.iter().map(|s| Ok((Comparable::new(&s.keys)?, s.live.clone())));
+        let keys = segments
+            .iter()
+            .map(|s| Ok(Keys { values: Comparable::new(&s.keys)?, live: s.live.clone() }));
         let (index, repeated) = KeyIndex::build(keys.collect::<Result<_>>()?, workers).await?;
         if let Some(slot) = repeated.first() {
             let key = key_text(&segments[slot.segment()].keys, slot.row());
@@ -121,10 +126,10 @@ impl Pass {
                 "the table itself holds the key {key} twice, so the key does not identify its rows"
             );
         }
-        let mut bits = 0;
+        let mut record_bytes = 0;
         let mut place = |segment: &Segment| {
-            let first = bits;
-            bits += segment.rows().next_multiple_of(8);
+            let first = record_bytes;
+            record_bytes += segment.rows().div_ceil(8);
             (segment.side, first)
         };
         let places = segments.iter().map(&mut place).collect();
@@ -132,7 +137,7 @@ impl Pass {
             matcher,
             segments,
             places,
-            bits,
+            record_bytes,
             index,
             new_keys,
             batches: AtomicU64::new(0),
@@ -156,7 +161,7 @@ impl Pass {
         for (segment, &(side, first)) in self.segments.iter().zip(&self.places) {
             let (rows, mut seen) = (segment.rows(), vec![0_u8; segment.rows().div_ceil(8)]);
             for record in &records {
-                let record = &record[first / 8..][..seen.len()];
+                let record = &record[first..][..seen.len()];
                 let twice: Vec<_> = seen.iter().zip(record).map(|(a, b)| a & b).collect();
                 BitIndexIterator::new(&twice, 0, rows)
                     .for_each(|row| outcome.duplicates.note(&segment.keys, row));
@@ -178,7 +183,7 @@ impl Pass {
         mut rows: BoxStream<'static, Result<RecordBatch>>,
         mut handler: H,
     ) -> Result<(H, Seen)> {
-        let mut seen = Seen { bits: vec![0; self.bits / 8], duplicates: Duplicates::default() };
+        let mut seen = Seen { bits: vec![0; self.record_bytes], duplicates: Duplicates::default() };
         while let Some(batch) = rows.try_next().await? {
             for start in (0..batch.num_rows()).step_by(ROW_GROUP_ROWS) {
                 let batch = batch.slice(start, (batch.num_rows() - start).min(ROW_GROUP_ROWS));
@@ -190,30 +195,30 @@ impl Pass {
 
     async fn match_batch(&self, batch: &RecordBatch, seen: &mut Seen) -> Result<Matches<'_>> {
         let keys = self.matcher.key.evaluate(batch)?;
-        let (mut found, unmatched) = self.index.find(&Comparable::new(&keys)?)?;
+        let Lookup { found, absent: unmatched } = self.index.find(&Comparable::new(&keys)?)?;
         if found.is_empty() {
             self.new_keys.push(keys.clone())?;
         } else if !unmatched.is_empty() {
             self.new_keys.push(take_arrays(&keys, &UInt32Array::from(unmatched.clone()), None)?)?;
         }
 
-        // Nearly all pairs are of the first side, so they stay where they are.
-        let mut pairs = vec![Vec::new(); self.matcher.sides.len()];
         let mut wanted = vec![false; self.segments.len()];
-        found.retain(|&(row, slot)| {
-            let (side, first) = self.places[slot.segment()];
-            let (byte, bit) = (&mut seen.bits[(first + slot.row()) / 8], 1 << (slot.row() % 8));
+        let (places, bits) = (&self.places[..], &mut seen.bits[..]);
+        for &(row, slot) in &found {
+            let (byte, bit) =
+                (&mut bits[places[slot.segment()].1 + slot.row() / 8], 1 << (slot.row() % 8));
             if *byte & bit != 0 {
                 seen.duplicates.note(&keys, row as usize);
             }
             *byte |= bit;
             wanted[slot.segment()] = true;
-            if side > 0 {
-                pairs[side].push((row, slot));
-            }
-            side == 0
-        });
-        if let Some(first) = pairs.first_mut() {
+        }
+
+        // Usually every pair is of the first side, and they can stay where they are.
+        let mut pairs = vec![Vec::new(); self.matcher.sides.len()];
+        if places.iter().zip(&wanted).any(|(&(side, _), &wanted)| wanted && side > 0) {
+            found.into_iter().for_each(|pair| pairs[places[pair.1.segment()].0].push(pair));
+        } else if let Some(first) = pairs.first_mut() {
             *first = found;
         }
         Ok(Matches {
