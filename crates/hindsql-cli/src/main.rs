@@ -35,11 +35,17 @@ enum Command {
 }
 
 fn run(command: Command) -> Result<ExitCode, Failure> {
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    if let Command::Sql(sql::Arguments { threads: Some(threads), .. }) = command {
-        runtime.worker_threads(threads.into());
-    }
-    let runtime = runtime.thread_stack_size(STACK_BYTES).enable_time().build()?;
+    let threads = match command {
+        Command::Sql(sql::Arguments { threads: Some(threads), .. }) => threads.into(),
+        _ => std::thread::available_parallelism().map_or(1, usize::from),
+    };
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        // Each keeps memory of its own, and a few are enough to keep a local disk busy.
+        .max_blocking_threads(threads * 4)
+        .thread_stack_size(STACK_BYTES)
+        .enable_time()
+        .build()?;
     let outcome = match command {
         Command::Sql(arguments) => runtime.block_on(sql::run(arguments)),
         Command::Slt(arguments) => runtime.block_on(slt::run(arguments)),

@@ -64,6 +64,6 @@ pub use snapshot::{Definition, Snapshot};
 
 const OPEN: Group = Group::public("open");
 const TOMBSTONES: Group = Group::public("tombstones");
-const CLOSED: Group = Group::public("closed");
+const CLOSED: Group = Group::cold("closed");
 /// The key's columns, `dbt_valid_from` and `dbt_valid_to` of each gone key's last version.
 const GONE: Group = Group::private("gone");

@@ -1,16 +1,17 @@
 //! Writing the closed copies of versions that have ended, and what a deleted key leaves behind.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{BooleanArray, RecordBatch};
-use datafusion::arrow::compute::filter_record_batch;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{filter_record_batch, take_arrays};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::error::Result;
 use hindsql_store::tasks::{WorkQueue, in_parallel};
 use hindsql_store::{FileReader, FileWriter, RowId, Transaction};
 
-use super::Run;
+use super::{Refresh, Run};
 use crate::columns::{Opening, column, gone_columns, times, to_micros, with_columns};
 use crate::ids::version_ids;
 use crate::options::HardDeletes;
@@ -26,8 +27,40 @@ struct Fetch {
     reader: Arc<FileReader>,
     group: usize,
     endings: Range<usize>,
-    /// Hashing a few keys again is much faster than decompressing every id in their pages.
-    derives_ids: bool,
+    /// The key of every row of the group, if the ids can be made from it. Hashing a few keys again
+    /// is much faster than decompressing all the keys and ids in their pages.
+    keys: Option<Vec<ArrayRef>>,
+}
+
+impl Fetch {
+    /// The rows that end, with no `dbt_valid_to`.
+    async fn rows(&self, plan: &Refresh, endings: &[Ending]) -> Result<RecordBatch> {
+        let names = &plan.meta.names;
+        let rows: Vec<_> = endings.iter().map(|(id, _)| id.row).collect();
+        let known = self.keys.as_ref().zip(plan.id_columns.as_ref());
+        let is_known = |name: &String| {
+            known.is_some_and(|(_, parts)| *name == names.id || parts.contains(name))
+        };
+        let wanted = plan
+            .schema
+            .arrow()
+            .fields()
+            .iter()
+            .filter(|field| *field.name() != names.valid_to && !is_known(field.name()));
+        let wanted = Arc::new(Schema::new(wanted.cloned().collect::<Vec<_>>()));
+        let fetched = self.reader.fetch(self.group, &wanted, &rows).await?;
+        let Some((keys, parts)) = known else { return Ok(fetched) };
+
+        let first = self.reader.row_groups()[self.group].start;
+        let keys = take_arrays(
+            keys,
+            &UInt32Array::from_iter_values(rows.iter().map(|row| row - first)),
+            None,
+        )?;
+        let ids = version_ids(&keys, to_micros(column(&fetched, &names.valid_from)?)?.values())?;
+        let given: Vec<_> = parts.iter().zip(keys).chain([(&names.id, ids)]).collect();
+        with_columns(plan.schema.arrow(), &fetched, &given)
+    }
 }
 
 /// Writes what follows from `endings`, which are in the order of their rows.
@@ -35,6 +68,7 @@ pub(super) async fn write_closed(
     run: &Arc<Run>,
     transaction: &Transaction,
     endings: &Arc<Vec<Ending>>,
+    mut stored_keys: BTreeMap<RowId, Vec<ArrayRef>>,
     workers: usize,
 ) -> Result<Vec<FileWriter>> {
     let by_file: Vec<_> = endings.chunk_by(|a, b| a.0.file == b.0.file).collect();
@@ -43,15 +77,16 @@ pub(super) async fn write_closed(
     let readers = FileReader::open_all(transaction.table(), files.collect()).await?;
     let (mut fetches, mut first) = (Vec::new(), 0);
     for (own, reader) in by_file.into_iter().zip(readers) {
-        let file = &transaction.state().files[own[0].0.file as usize];
-        let derives_ids = run.plan.ids_follow_key && file.group() == OPEN;
+        let file = own[0].0.file;
+        let derives_ids = run.plan.id_columns.is_some()
+            && transaction.state().files[file as usize].group() == OPEN;
         for (group, rows) in reader.row_groups().iter().enumerate() {
             let before = |row| first + own.partition_point(|(id, _)| id.row < row);
             fetches.push(Fetch {
                 reader: Arc::clone(&reader),
                 group,
                 endings: before(rows.start)..before(rows.end),
-                derives_ids,
+                keys: stored_keys.remove(&RowId { file, row: rows.start }).filter(|_| derives_ids),
             });
         }
         first += own.len();
@@ -66,9 +101,6 @@ pub(super) async fn write_closed(
 
 struct Closer {
     run: Arc<Run>,
-    /// Every column but `dbt_valid_to`.
-    with_ids: SchemaRef,
-    without_ids: SchemaRef,
     closed: FileWriter,
     /// Of tombstones under `new_record`, else of gone rows.
     deleted: FileWriter,
@@ -77,21 +109,9 @@ struct Closer {
 impl Closer {
     fn new(run: &Arc<Run>, transaction: &Transaction) -> Self {
         let plan = &run.plan;
-        let all_but = |left_out: &[&String]| {
-            let fields = plan
-                .schema
-                .arrow()
-                .fields()
-                .iter()
-                .filter(|field| !left_out.contains(&field.name()));
-            Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()))
-        };
-        let names = &plan.meta.names;
         let leaves_tombstones = plan.options.hard_deletes == HardDeletes::NewRecord;
         Self {
             run: Arc::clone(run),
-            with_ids: all_but(&[&names.valid_to]),
-            without_ids: all_but(&[&names.valid_to, &names.id]),
             closed: transaction.writer(CLOSED),
             deleted: transaction.writer(if leaves_tombstones { TOMBSTONES } else { GONE }),
         }
@@ -103,10 +123,8 @@ impl Closer {
         endings: Arc<Vec<Ending>>,
     ) -> Result<[FileWriter; 2]> {
         while let Some(fetch) = fetches.take() {
-            let endings = &endings[fetch.endings];
-            let rows: Vec<_> = endings.iter().map(|(id, _)| id.row).collect();
-            let columns = if fetch.derives_ids { &self.without_ids } else { &self.with_ids };
-            let open = fetch.reader.fetch(fetch.group, columns, &rows).await?;
+            let endings = &endings[fetch.endings.clone()];
+            let open = fetch.rows(&self.run.plan, endings).await?;
             for (at, endings) in (0..).step_by(BATCH_ROWS).zip(endings.chunks(BATCH_ROWS)) {
                 self.close(&open.slice(at, endings.len()), endings).await?;
             }
@@ -122,12 +140,7 @@ impl Closer {
             end.unwrap_or_else(|| timeline::deletion(start, run.at))
         };
         let ends = times(endings.iter().zip(starts.values()).map(end).collect());
-        let ids = match open.column_by_name(&names.id) {
-            Some(ids) => Arc::clone(ids),
-            None => version_ids(&plan.key.evaluate(open)?, starts.values())?,
-        };
-        let closed =
-            with_columns(plan.schema.arrow(), open, &[(&names.id, ids), (&names.valid_to, ends)])?;
+        let closed = with_columns(plan.schema.arrow(), open, &[(&names.valid_to, ends)])?;
         self.closed.write(&closed).await?;
 
         let is_missing: BooleanArray =

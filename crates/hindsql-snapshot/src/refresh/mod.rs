@@ -95,8 +95,8 @@ pub(crate) struct Refresh {
     /// The source's columns, with the table's names and types.
     source: SchemaRef,
     key: Derived,
-    /// Whether every open version's id is sure to be the hash of its key and start as they are now.
-    ids_follow_key: bool,
+    /// The key's columns, if every open version's id is sure to be the hash of them and its start.
+    id_columns: Option<Vec<String>>,
     updated_at: Option<Derived>,
     change: Change,
     sides: Vec<StoredSide>,
@@ -150,13 +150,12 @@ impl Refresh {
             side(GONE, vec![ident(&names.valid_from), ident(&names.valid_to)], false)?,
         ];
         // Other keys' text could change with a column's type or a function's behaviour.
-        let has_fixed_text = |part: &Expr| {
-            let column = part.try_as_col().and_then(|column| schema.column(column.name()));
-            column.is_some_and(|column| {
-                column.data_type().is_integer() || column.data_type().is_string()
-            })
+        let with_fixed_text = |part: &Expr| {
+            let column = schema.column(part.try_as_col()?.name())?;
+            let is_fixed = column.data_type().is_integer() || column.data_type().is_string();
+            (is_fixed && !config.key_has_changed).then(|| column.name.clone())
         };
-        let ids_follow_key = !config.key_has_changed && bound.key.iter().all(has_fixed_text);
+        let id_columns = bound.key.iter().map(with_fixed_text).collect();
         let (key, updated_at) =
             (derive(bound.key)?, bound.updated_at.map(|time| derive(vec![time])).transpose()?);
         let (table, schema) = (table.clone(), Arc::new(schema));
@@ -171,7 +170,7 @@ impl Refresh {
                 schema,
                 source,
                 key,
-                ids_follow_key,
+                id_columns,
                 updated_at,
                 change,
                 sides,
@@ -256,7 +255,8 @@ impl Refresh {
         let _timer = close_time.timer();
         endings.sort_unstable_by_key(|(row, _)| *row);
         let endings = Arc::new(endings);
-        let writers = close::write_closed(&run, transaction, &endings, workers).await?;
+        let writers =
+            close::write_closed(&run, transaction, &endings, outcome.stored_keys, workers).await?;
         transaction.add(writers).await?;
         transaction.retire(endings.iter().map(|(row, _)| *row).chain(retired)).await?;
         Ok(counts)

@@ -51,6 +51,19 @@ impl Comparable {
         Ok(Self { columns, rows: arrays.first().map_or(0, Array::len) })
     }
 
+    /// The same rows, with a column of numbers that equals the one before it kept only once.
+    pub(super) fn sharing_twins(mut self) -> Self {
+        for at in 1..self.columns.len() {
+            if let (Values::Words(before), Values::Words(own)) =
+                (&self.columns[at - 1].values, &self.columns[at].values)
+                && before == own
+            {
+                self.columns[at].values = Values::Words(before.clone());
+            }
+        }
+        self
+    }
+
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.rows

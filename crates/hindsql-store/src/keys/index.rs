@@ -24,16 +24,19 @@ pub(super) const BYTES_PER_KEY: usize = 14;
 pub struct Slot(pub(super) u64);
 
 impl Slot {
+    #[inline]
     pub(super) fn new(segment: usize, row: usize) -> Self {
         Self(((segment as u64) << ROW_BITS) | row as u64)
     }
 
     /// The segment's position in the list that the index was built from.
+    #[inline]
     pub fn segment(self) -> usize {
         (self.0 >> ROW_BITS) as usize
     }
 
     /// The row in that segment.
+    #[inline]
     pub fn row(self) -> usize {
         (self.0 & ((1 << ROW_BITS) - 1)) as usize
     }

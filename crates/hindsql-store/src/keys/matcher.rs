@@ -1,5 +1,6 @@
 //! Running a match: in memory, or part by part after spilling both sides.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array};
@@ -65,6 +66,9 @@ pub struct Outcome<H> {
     pub missing: Vec<RowId>,
     /// The incoming rows whose key had come before. The handlers saw these too.
     pub duplicates: Duplicates,
+    /// The keys of each stored row group, by its first row, so that they need not be decoded
+    /// again. Empty if the match spilled.
+    pub stored_keys: BTreeMap<RowId, Vec<ArrayRef>>,
 }
 
 /// Matches incoming rows with a table's. See the [module's notes](super).
@@ -91,8 +95,12 @@ impl KeyMatcher {
     ) -> Result<Outcome<H>> {
         let matcher = Arc::new(self);
         let (row_groups, bytes) = matcher.open(table, state).await?;
-        let mut outcome =
-            Outcome { handlers, missing: Vec::new(), duplicates: Duplicates::default() };
+        let mut outcome = Outcome {
+            handlers,
+            missing: Vec::new(),
+            duplicates: Duplicates::default(),
+            stored_keys: BTreeMap::new(),
+        };
         let memory = MemoryConsumer::new("key matching")
             .with_can_spill(true)
             .register(matcher.context.memory_pool());
@@ -105,6 +113,8 @@ impl KeyMatcher {
             };
             let segments = map_in_parallel(row_groups, matcher.workers(), read).await?;
             timer.done();
+            outcome.stored_keys =
+                segments.iter().map(|segment| (segment.row_id(0), segment.keys.clone())).collect();
             let incoming = incoming.into_iter().map(StreamExt::boxed).collect();
             matcher.pass(segments, incoming, &mut outcome).await?;
         } else {

@@ -127,7 +127,8 @@ impl Segment {
     ) -> Result<Arc<Comparable>> {
         self.last_used.fetch_max(now, Relaxed);
         if let (None, Origin::File(source)) = (&values.loaded, &self.origin) {
-            let loaded = Some(Arc::new(Comparable::new(&source.evaluate(derived).await?)?));
+            let loaded =
+                Some(Arc::new(Comparable::new(&source.evaluate(derived).await?)?.sharing_twins()));
             *values = Values { loaded, kept: values.was_loaded, was_loaded: true };
         }
         values.loaded.clone().ok_or_else(|| internal_datafusion_err!("a segment has no values"))

@@ -12,6 +12,7 @@ use crate::{Group, stats};
 /// The folder, inside a table's, of files that outside readers must not see.
 pub(crate) const PRIVATE_FOLDER: &str = "_hindsql";
 const GROUP_TAG: &str = "hindsql.group";
+const COLD_TAG: &str = "hindsql.cold";
 
 /// An immutable Parquet file, less the rows that its deletion vector retires.
 #[derive(Debug)]
@@ -31,6 +32,7 @@ impl DataFile {
         group: &Group,
     ) -> Option<Self> {
         let tags = group.name.iter().map(|name| (GROUP_TAG.to_owned(), name.to_string()));
+        let tags = tags.chain(group.is_cold.then(|| (COLD_TAG.to_owned(), "true".to_owned())));
         Self::from_add(Add {
             path,
             partition_values: Strings::new(),
@@ -91,6 +93,6 @@ impl DataFile {
     /// The group that the file was written in.
     pub fn group(&self) -> Group {
         let name = self.add.tags.get(GROUP_TAG).map(|name| name.clone().into());
-        Group { name, private: self.is_private() }
+        Group { name, private: self.is_private(), is_cold: self.add.tags.contains_key(COLD_TAG) }
     }
 }

@@ -4,10 +4,12 @@
 //! |---|---|
 //! | Often repeated | A dictionary |
 //! | Whole numbers, times, short decimals | Packed differences, which no compressor improves on |
-//! | Text | Lengths, then bytes: LZ4, or zstd where that is far smaller |
+//! | Text | Lengths, then bytes: LZ4, or zstd |
 //! | The rest | Plain, with LZ4 |
 //!
-//! LZ4 is the default because fetching scattered rows decompresses every page that they lie in.
+//! Fetching scattered rows decompresses every page that they lie in, and zstd takes three times as
+//! long at that as LZ4. So it goes only to as many columns as it takes to halve a file's text,
+//! starting where it saves most: on hashes and UUIDs, which LZ4 cannot shrink at all.
 
 use std::collections::HashSet;
 
@@ -24,23 +26,22 @@ use crate::keys::Comparable;
 
 const SAMPLE_ROWS: usize = 2048;
 const SAMPLE_BYTES: usize = 128 << 10;
-/// zstd is worth its slower decoding if its output is at most this share of LZ4's.
-const ZSTD_SHARE: f64 = 0.6;
+/// The share of its size that sampled text should shrink to. A whole file does a little worse.
+const TEXT_SHARE: f64 = 0.45;
 
-pub(super) fn choose(sample: &RecordBatch) -> Result<WriterProperties> {
+/// A file that `is_cold` is seldom read, so all its text gets zstd.
+pub(super) fn choose(sample: &RecordBatch, is_cold: bool) -> Result<WriterProperties> {
     let mut properties = WriterProperties::builder()
         .set_created_by(format!("hindsql version {}", env!("CARGO_PKG_VERSION")))
         .set_coerce_types(true)
         .set_write_batch_size(BATCH_ROWS)
         .set_compression(Compression::LZ4_RAW);
+    let mut texts = Vec::new();
     for (field, array) in sample.schema_ref().fields().iter().zip(sample.columns()) {
-        if field.data_type().is_nested() {
+        if field.data_type().is_nested() || repeats_often(array)? {
             continue;
         }
         let column = ColumnPath::from(field.name().as_str());
-        if repeats_often(array)? {
-            continue;
-        }
         let (encoding, compression) = match field.data_type() {
             DataType::Utf8View => {
                 let text = array.as_string_view();
@@ -48,7 +49,8 @@ pub(super) fn choose(sample: &RecordBatch) -> Result<WriterProperties> {
                     properties = properties
                         .set_column_statistics_enabled(column.clone(), EnabledStatistics::None);
                 }
-                (Encoding::DELTA_LENGTH_BYTE_ARRAY, text_compression(text)?)
+                texts.push((column.clone(), TextSizes::of(text)?));
+                (Encoding::DELTA_LENGTH_BYTE_ARRAY, Compression::LZ4_RAW)
             }
             DataType::BinaryView => (Encoding::DELTA_LENGTH_BYTE_ARRAY, Compression::LZ4_RAW),
             DataType::Decimal128(19.., _) => (Encoding::PLAIN, Compression::LZ4_RAW),
@@ -61,6 +63,16 @@ pub(super) fn choose(sample: &RecordBatch) -> Result<WriterProperties> {
             .set_column_dictionary_enabled(column.clone(), false)
             .set_column_encoding(column.clone(), encoding)
             .set_column_compression(column, compression);
+    }
+
+    let mut excess: f64 = texts.iter().map(|(_, sizes)| sizes.lz4 - sizes.plain * TEXT_SHARE).sum();
+    texts.sort_by(|(_, a), (_, b)| b.saving().total_cmp(&a.saving()));
+    for (column, sizes) in texts {
+        if (is_cold || excess > 0.0) && sizes.saving() > 0.0 {
+            properties =
+                properties.set_column_compression(column, Compression::ZSTD(ZstdLevel::default()));
+            excess -= sizes.saving();
+        }
     }
     Ok(properties.build())
 }
@@ -87,16 +99,35 @@ fn is_scattered(text: &StringViewArray) -> bool {
         && min_string_view(&last) < max_string_view(&first)
 }
 
-fn text_compression(text: &StringViewArray) -> Result<Compression> {
-    let mut sample = Vec::new();
-    for value in text.iter().flatten() {
-        sample.extend_from_slice(&value.as_bytes()[..value.len().min(SAMPLE_BYTES - sample.len())]);
-        if sample.len() == SAMPLE_BYTES {
-            break;
+/// The bytes that a text column takes for each row.
+struct TextSizes {
+    plain: f64,
+    lz4: f64,
+    zstd: f64,
+}
+
+impl TextSizes {
+    fn of(text: &StringViewArray) -> Result<Self> {
+        let (mut sample, mut rows) = (Vec::new(), 0_u32);
+        for value in text.iter().map(Option::unwrap_or_default).map(str::as_bytes) {
+            sample.extend_from_slice(&value[..value.len().min(SAMPLE_BYTES)]);
+            rows += 1;
+            if sample.len() >= SAMPLE_BYTES {
+                break;
+            }
         }
+        let per_row = |bytes: &[u8]| bytes.len() as f64 / f64::from(rows);
+        Ok(Self {
+            plain: per_row(&sample),
+            lz4: per_row(&lz4_flex::block::compress(&sample)),
+            zstd: per_row(&zstd::bulk::compress(
+                &sample,
+                ZstdLevel::default().compression_level(),
+            )?),
+        })
     }
-    let level = ZstdLevel::default();
-    let zstd = zstd::bulk::compress(&sample, level.compression_level())?.len();
-    let pays = zstd as f64 <= ZSTD_SHARE * lz4_flex::block::compress(&sample).len() as f64;
-    Ok(if pays { Compression::ZSTD(level) } else { Compression::LZ4_RAW })
+
+    fn saving(&self) -> f64 {
+        self.lz4 - self.zstd
+    }
 }

@@ -38,17 +38,23 @@ pub(crate) const FILE_PREFIX: &str = "part-";
 pub struct Group {
     pub(crate) name: Option<Cow<'static, str>>,
     pub(crate) private: bool,
+    pub(crate) is_cold: bool,
 }
 
 impl Group {
     /// Rows that queries and outside readers see.
     pub const fn public(name: &'static str) -> Self {
-        Self { name: Some(Cow::Borrowed(name)), private: false }
+        Self { name: Some(Cow::Borrowed(name)), private: false, is_cold: false }
     }
 
     /// Rows that only the table's own writer sees. They may leave out columns.
     pub const fn private(name: &'static str) -> Self {
-        Self { name: Some(Cow::Borrowed(name)), private: true }
+        Self { name: Some(Cow::Borrowed(name)), private: true, is_cold: false }
+    }
+
+    /// Public rows that writers never read back, and so store in the smallest form.
+    pub const fn cold(name: &'static str) -> Self {
+        Self { name: Some(Cow::Borrowed(name)), private: false, is_cold: true }
     }
 }
 
@@ -157,9 +163,15 @@ impl FileWriter {
             columns.map(|column| Field::new(&column.name, column.stored.clone(), column.nullable));
         let stored = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let options = ArrowWriterOptions::new()
-            .with_properties(encoding::choose(&in_stored_types(sample, &stored)?)?)
+            .with_properties(encoding::choose(
+                &in_stored_types(sample, &stored)?,
+                self.group.is_cold,
+            )?)
             .with_skip_arrow_metadata(true);
-        let parquet = ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(&stored), options)?;
+        // A writer that has filled one file will probably fill another.
+        let buffer =
+            Vec::with_capacity(self.written.last().map_or(0, |last| last.bytes() as usize * 9 / 8));
+        let parquet = ArrowWriter::try_new_with_options(buffer, Arc::clone(&stored), options)?;
         Ok(OpenFile { parquet, stored, rows: 0 })
     }
 
