@@ -6,7 +6,6 @@ whole process, and where both run they must end with the same history.
 
 import shutil
 import statistics
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ import duckdb
 
 import snapshot
 from common import arguments, hindsql, megabytes, report, timed
-from snapshot import HindSql, TunedDuckDb, make_extract, run_at
+from snapshot import ENGINES, HindSql, make_extract, relation, run_at
 
 
 def fresh(folder: Path) -> Path:
@@ -26,11 +25,11 @@ def fresh(folder: Path) -> Path:
 
 def compare(job: str, extracts: list[Path], strategy: str, work: Path, binary: str) -> None:
     first, refresh, summaries = {}, {}, set()
-    for name, kind in [("duckdb", TunedDuckDb), ("hindsql", HindSql)]:
-        engine = kind(fresh(work / name), strategy, binary)
+    for name in ["duckdb", "hindsql"]:
+        engine = ENGINES[name](fresh(work / name), strategy, binary)
         seconds = [timed(partial(engine.take, extract, day)) for day, extract in enumerate(extracts)]
         first[name], refresh[name] = seconds[0], statistics.median(seconds[1:])
-        summaries.add(engine.summary())  # type: ignore[attr-defined]
+        summaries.add(engine.summary())
     if len(summaries) > 1:
         sys.exit(f"the histories differ: {summaries}")
     report(f"first load {job}", first)
@@ -50,7 +49,8 @@ def derived(work: Path, name: str, sources: list[Path], select: str) -> list[Pat
     extracts = [work / f"{name}-{source.name}" for source in sources]
     for day, (source, extract) in enumerate(zip(sources, extracts, strict=True)):
         if not extract.exists():
-            duckdb.read_parquet(str(source)).query("source", select.format(day=day)).write_parquet(str(extract))
+            rows = duckdb.read_parquet(str(source)).query("source", select.format(day=day))
+            relation(rows).write_parquet(str(extract))
     return extracts
 
 
@@ -59,7 +59,12 @@ def tiny(work: Path, rows: int, seed: int, binary: str) -> None:
 
 
 def wide(work: Path, rows: int, seed: int, binary: str) -> None:
-    forms = ["CAST({} % 100000 AS INT)", "'code ' || {} % 40", "{} % 1000000 / 7", "DATE '2020-01-01' + CAST({} % 2000 AS INT)"]
+    forms = [
+        "CAST({} % 100000 AS INT)",
+        "'code ' || {} % 40",
+        "{} % 1000000 / 7",
+        "DATE '2020-01-01' + CAST({} % 2000 AS INT)",
+    ]
     columns = [forms[n % 4].format(f"hash(id * 100 + {n})") + f" AS extra{n}" for n in range(92)]
     sources = usual_extracts(work, rows // 10, "int", seed, 4)
     extracts = derived(work, "wide", sources, f"SELECT *, {', '.join(columns)} FROM source")
@@ -71,7 +76,9 @@ def wide(work: Path, rows: int, seed: int, binary: str) -> None:
 
 
 def half(work: Path, rows: int, seed: int, binary: str) -> None:
-    later = "CASE WHEN {day} > 0 AND hash(id) % 2 = 0 THEN TIMESTAMP '2026-03-01' + INTERVAL {day} DAY ELSE updated_at END"
+    later = (
+        "CASE WHEN {day} > 0 AND hash(id) % 2 = 0 THEN TIMESTAMP '2026-03-01' + INTERVAL {day} DAY ELSE updated_at END"
+    )
     sources = usual_extracts(work, rows, "int", seed, 4)
     extracts = derived(work, "half", sources, f"SELECT * REPLACE ({later} AS updated_at) FROM source")
     compare("50% changed", extracts, "timestamp", work, binary)
@@ -102,7 +109,8 @@ def aged(work: Path, rows: int, seed: int, binary: str) -> None:
     print(f"refresh 2: {seconds[2]:.3f}s  refresh 100: {seconds[100]:.3f}s  ratio {seconds[100] / seconds[2]:.2f}")
     early_mean, late_mean = statistics.mean(early), statistics.mean(late)
     print(f"mean of 1-4: {early_mean:.3f}s  mean of 96-100: {late_mean:.3f}s  ratio {late_mean / early_mean:.2f}")
-    print(f"MB on disk, superseded files included: {megabytes(folder)}")
+    print(f"MB on disk, with the superseded files of all 100 runs: {megabytes(folder)}")
+    shutil.rmtree(folder)
 
 
 def memory(work: Path, rows: int, seed: int, binary: str) -> None:
@@ -114,7 +122,7 @@ code = subprocess.call([{binary!r}, *sys.argv[1:]])
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 // 10**6, file=open({str(log)!r}, "a"))
 sys.exit(code)
 """)
-    subprocess.run(["chmod", "+x", measured], check=True)
+    measured.chmod(0o755)
     for key, strategy in [("int", "timestamp"), ("int", "check"), ("uuid", "timestamp"), ("uuid", "check")]:
         log.unlink(missing_ok=True)
         engine = HindSql(fresh(work / "hindsql"), strategy, str(measured))

@@ -159,7 +159,9 @@ TYPES = {
 
 
 def test_every_type(db, read):
-    source = pa.table({"id": [1, 2]} | {name: pa.array([value, None], kind) for name, (value, kind, _) in TYPES.items()})
+    source = pa.table(
+        {"id": [1, 2]} | {name: pa.array([value, None], kind) for name, (value, kind, _) in TYPES.items()}
+    )
     pq.write_table(source, db.folder / "types.parquet")
     counts = db.sql("""CREATE SNAPSHOT s WITH (unique_key = 'id', strategy = 'check', check_cols = 'all')
         AS SELECT *, INTERVAL '1 month 2 days 3 seconds' AS span FROM 'types.parquet';

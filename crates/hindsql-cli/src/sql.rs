@@ -100,9 +100,8 @@ async fn converse(database: &Database, format: Format) -> Result<(), Failure> {
             return Ok(());
         }
         if typed.trim().is_empty() || typed.trim_end().ends_with(';') {
-            if let Err(error) = run_script(database, &std::mem::take(&mut typed), format).await {
-                eprintln!("error: {error}");
-            }
+            let outcome = run_script(database, &std::mem::take(&mut typed), format).await;
+            outcome.unwrap_or_else(|error| eprintln!("error: {error}"));
         }
     }
 }

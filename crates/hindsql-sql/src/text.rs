@@ -121,7 +121,7 @@ fn json_writer(array: &dyn Array) -> Result<JsonWriter<'_>> {
     let value = json_value_writer(array)?;
     let Some(nulls) = array.logical_nulls() else { return Ok(value) };
     Ok(Box::new(
-        move |row, out| if nulls.is_null(row) { Ok(out.push_str("null")) } else { value(row, out) },
+        move |row, out| if nulls.is_null(row) { Ok(write!(out, "null")?) } else { value(row, out) },
     ))
 }
 

@@ -1,7 +1,7 @@
 //! Compaction, done a little at a time by whoever has just written.
 //!
 //! Two things slow a table down, and each has its rule:
-//! - **Dead rows.** Files that are at least a fifth dead are rewritten, the deadest first, up to a
+//! - **Dead rows.** Files that are at least a quarter dead are rewritten, the deadest first, up to a
 //!   few times the rows that the commit retired. So the cost follows the change, not the table,
 //!   and still reclaims rows as fast as they die.
 //! - **Small files.** Eight small files of one group and about one size become one, so a row is
@@ -17,7 +17,7 @@ use datafusion::error::Result;
 use crate::write::{FILE_BYTES, FILE_ROWS};
 use crate::{Commit, DataFile, Table, TableState, Transaction};
 
-const DEAD_SHARE: f64 = 0.2;
+const DEAD_SHARE: f64 = 0.25;
 /// A file this dead is rewritten whatever the budget.
 const URGENT_DEAD_SHARE: f64 = 0.5;
 /// Stored rows to rewrite for each row retired.
@@ -60,19 +60,27 @@ fn choose(files: &[Arc<DataFile>], retired_rows: u64) -> Vec<Arc<DataFile>> {
     let mut worn: Vec<_> =
         (0..files.len()).filter(|&at| dead_share(&files[at]) >= DEAD_SHARE).collect();
     worn.sort_by(|&a, &b| dead_share(&files[b]).total_cmp(&dead_share(&files[a])));
-    let mut budget = retired_rows * BUDGET;
+    let mut spent = 0;
     for at in worn {
-        if budget == 0 && dead_share(&files[at]) < URGENT_DEAD_SHARE {
-            break;
+        let cost = files[at].stored_rows();
+        // The first is taken even if it is over budget, or small changes would never reclaim a large file.
+        if spent == 0
+            || spent + cost <= retired_rows * BUDGET
+            || dead_share(&files[at]) >= URGENT_DEAD_SHARE
+        {
+            chosen[at] = true;
+            spent += cost;
         }
-        budget = budget.saturating_sub(files[at].stored_rows());
-        chosen[at] = true;
     }
 
+    let width = MERGE_WIDTH as u64;
     let mut tiers = BTreeMap::<_, Vec<_>>::new();
     for (at, file) in files.iter().enumerate() {
-        if !chosen[at] && file.bytes() < FILE_BYTES / 4 && file.stored_rows() < FILE_ROWS / 4 {
-            let tier = (file.bytes() / FIRST_TIER_BYTES).checked_ilog(MERGE_WIDTH as u64);
+        if !chosen[at]
+            && file.bytes() < FILE_BYTES / width
+            && file.stored_rows() < FILE_ROWS / width
+        {
+            let tier = (file.bytes() / FIRST_TIER_BYTES).checked_ilog(width);
             tiers.entry((file.group(), tier)).or_default().push(at);
         }
     }

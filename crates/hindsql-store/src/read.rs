@@ -37,6 +37,7 @@ pub struct RowId {
 }
 
 impl From<RowId> for u64 {
+    #[inline]
     fn from(id: RowId) -> Self {
         (u64::from(id.file) << 32) | u64::from(id.row)
     }

@@ -11,7 +11,7 @@
 //!   a plain append, which read nothing, moves on to the next number.
 //! - Files are removed only when it is certain that no entry names them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::{exec_err, internal_datafusion_err};
@@ -158,15 +158,18 @@ impl Transaction {
 
     /// Retires rows of the current state. A file left with none goes, and those after it move up.
     pub async fn retire(&mut self, rows: impl IntoIterator<Item = RowId>) -> Result<()> {
-        let mut by_file = BTreeMap::<u32, Vec<u32>>::new();
-        rows.into_iter().for_each(|id| by_file.entry(id.file).or_default().push(id.row));
+        let mut by_file = vec![Vec::new(); self.state.files.len()];
+        for id in rows {
+            let file = by_file.get_mut(id.file as usize);
+            file.ok_or_else(|| internal_datafusion_err!("no file {}", id.file))?.push(id.row);
+        }
 
-        let ids = &self.table().storage().ids;
+        let ids = &self.staging.table().storage().ids;
         let mut vectors = [false, true].map(|private| VectorFile::new(ids.next_id(), private));
         let mut emptied = HashSet::new();
-        for (position, rows) in by_file {
-            let file = self.state.files.get_mut(position as usize);
-            let file = file.ok_or_else(|| internal_datafusion_err!("no file {position}"))?;
+        for (file, rows) in
+            self.state.files.iter_mut().zip(by_file).filter(|(_, rows)| !rows.is_empty())
+        {
             self.retired_rows += rows.len() as u64;
             let before = deletion_vector::load(self.staging.table(), file).await?;
             let mut retired = rows.into_iter().collect::<RoaringBitmap>() | &*before;

@@ -253,7 +253,8 @@ impl Refresh {
 
         let close_time = MetricBuilder::new(metrics).subset_time("close_time", 0);
         let _timer = close_time.timer();
-        endings.sort_unstable_by_key(|(row, _)| *row);
+        // The stable sort is the one that merges runs, and a source in the table's order gives long ones.
+        endings.sort_by_key(|(row, _)| u64::from(*row));
         let endings = Arc::new(endings);
         let writers =
             close::write_closed(&run, transaction, &endings, outcome.stored_keys, workers).await?;

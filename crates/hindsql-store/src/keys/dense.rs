@@ -1,7 +1,8 @@
 //! An index of whole numbers that nearly fill their range: entry `key - least` says where `key` is.
 //!
 //! Different keys never share an entry, so nothing is hashed or compared, and tasks fill it with
-//! plain stores. Where two rows have one key the later store wins, and a second pass finds the loser.
+//! plain stores. Where two rows have one key the later store wins, which leaves too few entries
+//! filled; a second pass then finds the losers.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -74,6 +75,9 @@ impl DenseIndex {
             shared.visit(segment, keys, |_, own, entry| entry.store(own, Relaxed))
         })
         .await?;
+        if index.entries.iter().filter(|entry| entry.load(Relaxed) != 0).count() == count {
+            return Ok(Some((index, Vec::new())));
+        }
         let shared = Arc::clone(&index);
         let overwritten = move |segment, keys: &Keys| {
             let mut rows = Vec::new();

@@ -56,7 +56,7 @@ async fn writers_merge_small_files_and_drop_dead_rows() {
     assert_eq!(rows(&db, "FROM t").await, (0..30).map(|id| id.to_string()).collect::<Vec<_>>());
 
     rows(&db, "CREATE TABLE worn AS FROM generate_series(1, 100)").await;
-    for (deleted, has_vector) in [(10, true), (19, true), (20, false)] {
+    for (deleted, has_vector) in [(10, true), (24, true), (25, false)] {
         let plan =
             rows(&db, &format!("DELETE FROM worn WHERE value <= {deleted}; EXPLAIN FROM worn"))
                 .await

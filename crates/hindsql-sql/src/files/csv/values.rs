@@ -59,7 +59,7 @@ impl Candidates {
         let mut readings = vec![Nothing, Boolean, Integer];
         readings.extend((options.decimal_comma != Some(true)).then_some(Double { comma: false }));
         readings.extend(
-            options.decimal_comma.unwrap_or(delimiter != b',').then_some(Double { comma: true }),
+            options.decimal_comma.unwrap_or(delimiter == b';').then_some(Double { comma: true }),
         );
         let date_formats =
             options.date_format.as_deref().map_or(DATE_FORMATS.to_vec(), |given| vec![given]);
