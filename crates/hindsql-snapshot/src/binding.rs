@@ -105,17 +105,17 @@ pub(crate) fn bind_comparable(
 ) -> Result<Vec<Expr>> {
     let one = |text: &String| {
         let expression = bind(planner, option, text, columns)?;
-        let varies = |part: &Expr| {
-            Ok(
-                matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
-            )
-        };
-        if expression.exists(varies)? || !expression.any_column_refs() {
+        if varies(&expression)? || !expression.any_column_refs() {
             return plan_err!("{option} ({text}) must depend on the row and on nothing else");
         }
         Ok(expression)
     };
     texts.iter().map(one).collect()
+}
+
+/// Whether `expression` can give another value at another time.
+fn varies(expression: &Expr) -> Result<bool> {
+    expression.exists(|part| Ok(matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable)))
 }
 
 fn bind(planner: &dyn Planner, option: &str, text: &str, columns: &DFSchema) -> Result<Expr> {
@@ -166,6 +166,14 @@ pub(crate) fn open_end(planner: &dyn Planner, text: &str) -> Result<i64> {
     let literal: ArrayRef = Arc::new(StringArray::from(vec![text.trim()]));
     match to_micros(&literal) {
         Ok(time) => Ok(time.value(0)),
+        Err(_)
+            if planner
+                .expression(text, &DFSchema::empty())
+                .and_then(|e| varies(&e))
+                .unwrap_or(false) =>
+        {
+            plan_err!("dbt_valid_to_current ({text}) must be a fixed time, such as '9999-12-31'")
+        }
         Err(_) => planner
             .time(text)
             .map_err(|cause| cause.context(format!("dbt_valid_to_current ({text})"))),

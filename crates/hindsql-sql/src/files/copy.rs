@@ -40,6 +40,12 @@ enum Layout {
 
 impl CopyOptions {
     pub(crate) fn new(path: &str, options: &[(String, String)]) -> Result<Self> {
+        if [".gz", ".zst", ".bz2", ".xz"].iter().any(|ending| path.to_lowercase().ends_with(ending))
+        {
+            return plan_err!(
+                "COPY does not compress whole files; leave the last ending off {path}, or write Parquet"
+            );
+        }
         let given = options
             .iter()
             .find(|(name, _)| name.eq_ignore_ascii_case("format"))
@@ -109,6 +115,12 @@ pub async fn copy_to(
         exec_datafusion_err!("cannot write {}: {}", path.display(), cause.kind())
     };
     let folder = path.parent().unwrap_or(path);
+    if !folder.is_dir() {
+        return plan_err!(
+            "cannot write {}: its folder does not exist; create it first",
+            path.display()
+        );
+    }
     let mut staged = tempfile::Builder::new()
         .prefix(".hindsql-copy-")
         .make_in(folder, |at| File::create_new(at))
@@ -145,7 +157,9 @@ async fn write_text(
     let mut chunks = in_order(rows, workers, move |batch: RecordBatch| {
         let mut lines = String::new();
         if let Layout::Csv { delimiter, .. } = layout {
-            text::write_csv(&batch, delimiter.into(), &mut lines)?;
+            // A lone NULL would be a blank line, which readers skip.
+            let lone_null = if batch.num_columns() == 1 { "\"\"" } else { "" };
+            text::write_csv_with_null(&batch, delimiter.into(), lone_null, &mut lines)?;
         } else if batch.num_rows() > 0 {
             text::write_json(&batch, "\n", &mut lines)?;
             lines.push('\n');

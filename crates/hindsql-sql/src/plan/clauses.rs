@@ -7,7 +7,7 @@ use datafusion::common::not_impl_err;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, FunctionArguments, Ident,
+    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArguments, Ident,
     JoinOperator, LimitClause, OrderByKind, Query, Select, SelectFlavor, SelectItem, TableFactor,
     TimezoneInfo, Value, VisitMut, VisitorMut,
 };
@@ -137,12 +137,15 @@ impl VisitorMut for Clauses {
             _ => None,
         };
         if let Some(data_type) = data_type {
-            let expr = Box::new(std::mem::replace(expression, Expr::value(Value::Null)));
-            *expression =
-                Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None };
+            cast_in_place(expression, data_type);
         }
         Step::Continue(())
     }
+}
+
+pub(super) fn cast_in_place(expression: &mut Expr, data_type: DataType) {
+    let expr = Box::new(std::mem::replace(expression, Expr::value(Value::Null)));
+    *expression = Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None };
 }
 
 /// Names each computed column by its SQL, numbering repeats. DataFusion would name a cast after its
@@ -175,7 +178,7 @@ fn is_column(expression: &Expr) -> bool {
     }
 }
 
-fn is_now(call: &datafusion::sql::sqlparser::ast::Function) -> bool {
+fn is_now(call: &Function) -> bool {
     let takes_nothing =
         !matches!(&call.args, FunctionArguments::List(list) if !list.args.is_empty());
     takes_nothing

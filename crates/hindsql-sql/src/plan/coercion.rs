@@ -1,24 +1,26 @@
 //! Casts that DataFusion would get wrong, put right before its own coercion runs.
 //!
-//! - Where a timestamp meets text or a date, DataFusion goes to nanoseconds, which end in 2262.
-//!   `dbt_valid_to = '9999-12-31'` must work, so the other side is cast to microseconds first.
+//! `meeting` has those between operands. Of the others:
 //! - A cast to an integer rounds, where Arrow's cuts.
 //! - A timestamp as text has a space in it, not a `T`. Keys are hashed from such text.
+//! - A struct's fields match in any case, where DataFusion would fill them with NULL.
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::functions::math::expr_fn::round;
+use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast, Union, cast,
-    lit,
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, Union, lit,
 };
+use hindsql_store::same_name;
 
+use super::meeting::{align, align_compared, meet, meet_columns, meeting_type};
 use super::unifying::Unifying;
 use crate::functions;
 
@@ -42,140 +44,161 @@ pub(super) fn rewrite_expression(
     expression: Expr,
     columns: &DFSchema,
 ) -> Result<Transformed<Expr>> {
+    use Operator::*;
     expression.transform_up(|mut expression| {
+        let as_text =
+            |changed, part: &mut Expr| changed | prepare_cast(part, &DataType::Utf8, columns);
         let changed = match &mut expression {
             Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
                 prepare_cast(expr, field.data_type(), columns)
             }
-            Expr::BinaryExpr(BinaryExpr { left, op: Operator::StringConcat, right }) => {
-                prepare_cast(left, &DataType::Utf8, columns)
-                    | prepare_cast(right, &DataType::Utf8, columns)
-            }
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) if compares(*op) => {
-                align([&mut **left, right], columns)
-            }
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => match (op, [&mut **left, right]) {
+                (StringConcat, parts) => parts.into_iter().fold(false, as_text),
+                (
+                    Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
+                    sides,
+                ) => align_compared(sides, columns),
+                (Minus | Multiply | Modulo, operands) => align(operands, columns),
+                // Text added to a timestamp is an interval, not another timestamp.
+                (Plus, operands)
+                    if operands
+                        .iter()
+                        .all(|each| each.get_type(columns).is_ok_and(|t| t.is_numeric())) =>
+                {
+                    align(operands, columns)
+                }
+                _ => false,
+            },
             Expr::Between(between) => {
-                align([&mut *between.expr, &mut between.low, &mut between.high], columns)
+                align_compared([&mut *between.expr, &mut between.low, &mut between.high], columns)
             }
-            Expr::InList(list) => align(list.list.iter_mut().chain([&mut *list.expr]), columns),
+            Expr::InList(list) => {
+                align_compared(list.list.iter_mut().chain([&mut *list.expr]), columns)
+            }
+            Expr::InSubquery(test) => align_subquery(test, columns)?,
             Expr::Case(case) => {
                 let (tests, results): (Vec<_>, Vec<_>) =
                     case.when_then_expr.iter_mut().map(|(w, t)| (&mut **w, &mut **t)).unzip();
-                case.expr
-                    .as_deref_mut()
-                    .is_some_and(|subject| align(tests.into_iter().chain([subject]), columns))
-                    | align(results.into_iter().chain(case.else_expr.as_deref_mut()), columns)
+                case.expr.as_deref_mut().is_some_and(|subject| {
+                    align_compared(tests.into_iter().chain([subject]), columns)
+                }) | align(results.into_iter().chain(case.else_expr.as_deref_mut()), columns)
             }
             Expr::ScalarFunction(call) if let Some(function) = Unifying::unwrap(&call.func) => {
                 call.func = function;
                 align(&mut call.args, columns);
                 true
             }
-            Expr::ScalarFunction(call) if ["concat", "concat_ws"].contains(&call.name()) => {
-                call.args.iter_mut().fold(false, |changed, part| {
-                    changed | prepare_cast(part, &DataType::Utf8, columns)
-                })
-            }
+            Expr::ScalarFunction(call) => match (call.func.name(), &mut call.args[..]) {
+                ("concat" | "concat_ws", parts) => parts.iter_mut().fold(false, as_text),
+                ("make_array", items) | ("nvl2", [_, items @ ..]) => align(items, columns),
+                // The hours of a difference of timestamps are those left after its days.
+                ("date_part", [_, span])
+                    if matches!(span.get_type(columns), Ok(DataType::Duration(_))) =>
+                {
+                    *span = functions::to_interval(std::mem::take(span));
+                    true
+                }
+                _ => false,
+            },
             _ => false,
         };
         Ok(Transformed::new_transformed(expression, changed))
     })
 }
 
-fn compares(operator: Operator) -> bool {
-    use Operator::*;
-    matches!(
-        operator,
-        Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom | Minus
-    )
-}
-
 /// Replaces `value` with what Arrow's cast to `to` gives the right answer for. Says if it did.
-fn prepare_cast(value: &mut Expr, to: &DataType, columns: &DFSchema) -> bool {
+pub(super) fn prepare_cast(value: &mut Expr, to: &DataType, columns: &DFSchema) -> bool {
     // A type that cannot be found is DataFusion's to report.
     let Ok(from) = value.get_type(columns) else { return false };
     *value = match (&from, &*value) {
-        (DataType::Timestamp(..), _) if to.is_string() => functions::to_text(std::mem::take(value)),
+        (DataType::Timestamp(..) | DataType::Duration(_) | DataType::Interval(_), _)
+            if to.is_string() =>
+        {
+            functions::to_text(std::mem::take(value))
+        }
         (from, _) if from.is_floating() && to.is_integer() => {
             functions::round_half_even(std::mem::take(value))
         }
         (DataType::Decimal128(_, 1..), _) if to.is_integer() => round(vec![std::mem::take(value)]),
         // Dividing by a power of ten can miss the nearest double; parsing cannot.
         (
-            DataType::Decimal128(..),
-            Expr::Literal(number @ ScalarValue::Decimal128(Some(_), ..), _),
+            _,
+            Expr::Literal(
+                number @ (ScalarValue::Decimal128(Some(_), ..)
+                | ScalarValue::Decimal256(Some(_), ..)),
+                _,
+            ),
         ) if to.is_floating() => {
             let Ok(digits) = number.cast_to(&DataType::Utf8) else { return false };
             lit(digits)
         }
-        _ => return false,
+        _ => match respelt(&from, to) {
+            same if same == from => return false,
+            respelt => functions::respell_fields(std::mem::take(value), respelt),
+        },
     };
     true
 }
 
-/// The type that text and dates must take to meet the timestamps among `types`, if there are any.
-fn meeting_type(types: &[DataType]) -> Option<DataType> {
-    let is_nanoseconds =
-        |each: &DataType| matches!(each, DataType::Timestamp(TimeUnit::Nanosecond, _));
-    types.iter().filter(|_| !types.iter().any(is_nanoseconds)).find_map(|each| match each {
-        DataType::Timestamp(_, zone) => {
-            Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+/// `from`, with its structs' fields spelt as in `to`.
+fn respelt(from: &DataType, to: &DataType) -> DataType {
+    let with_type = |field: &Field, like: &Field| {
+        field.clone().with_data_type(respelt(field.data_type(), like.data_type()))
+    };
+    match (from, to) {
+        (DataType::List(item), DataType::List(like)) => {
+            DataType::List(Arc::new(with_type(item, like)))
         }
-        _ => None,
-    })
-}
-
-fn needs_cast(data_type: &DataType) -> bool {
-    data_type.is_string() || matches!(data_type, DataType::Date32 | DataType::Date64)
-}
-
-/// Casts the text and dates among `operands` to the timestamps that they meet. Says if it did.
-pub(super) fn align<'a>(
-    operands: impl IntoIterator<Item = &'a mut Expr>,
-    columns: &DFSchema,
-) -> bool {
-    let operands: Vec<_> = operands.into_iter().collect();
-    let types: Vec<_> = operands
-        .iter()
-        .map(|operand| operand.get_type(columns).unwrap_or(DataType::Null))
-        .collect();
-    let Some(to) = meeting_type(&types) else { return false };
-    for (operand, _) in
-        operands.into_iter().zip(&types).filter(|(_, data_type)| needs_cast(data_type))
-    {
-        *operand = cast(std::mem::take(operand), to.clone());
+        (DataType::Struct(fields), DataType::Struct(wanted)) => {
+            let field = |field: &Arc<Field>| match wanted
+                .iter()
+                .find(|like| same_name(like.name(), field.name()))
+            {
+                Some(like) => with_type(field, like).with_name(like.name()),
+                None => Field::clone(field),
+            };
+            DataType::Struct(fields.iter().map(field).collect())
+        }
+        _ => from.clone(),
     }
-    types.iter().any(needs_cast)
+}
+
+fn align_subquery(test: &mut InSubquery, columns: &DFSchema) -> Result<bool> {
+    let rows = &mut test.subquery.subquery;
+    let (Ok(own), [theirs]) = (test.expr.get_type(columns), &rows.schema().fields()[..]) else {
+        return Ok(false);
+    };
+    let Some(to) = meeting_type(&[own.clone(), theirs.data_type().clone()]) else {
+        return Ok(false);
+    };
+    meet(&mut test.expr, &own, &to, columns);
+    *rows = meet_columns(rows, &[Some(to)])?;
+    Ok(true)
 }
 
 fn align_union(mut union: Union) -> Result<LogicalPlan> {
-    let meeting_types: Vec<_> = (0..union.schema.fields().len())
-        .map(|at| {
-            meeting_type(
-                &union
-                    .inputs
-                    .iter()
-                    .map(|input| input.schema().field(at).data_type().clone())
-                    .collect::<Vec<_>>(),
-            )
-        })
-        .collect();
-    for input in &mut union.inputs {
-        let fields = || input.schema().iter().zip(&meeting_types);
-        if !fields().any(|((_, field), to)| to.is_some() && needs_cast(field.data_type())) {
-            continue;
-        }
-        let columns = fields().map(|((table, field), to)| {
-            let column = Expr::from((table, field));
-            match to.clone().filter(|_| needs_cast(field.data_type())) {
-                Some(to) => cast(column, to).alias_qualified(table.cloned(), field.name()),
-                None => column,
-            }
-        });
-        *input = Arc::new(LogicalPlan::Projection(Projection::try_new(
-            columns.collect(),
-            Arc::clone(input),
-        )?));
-    }
+    let types_at = |at| {
+        union
+            .inputs
+            .iter()
+            .map(|input| input.schema().field(at).data_type().clone())
+            .collect::<Vec<_>>()
+    };
+    let types: Vec<_> =
+        (0..union.schema.fields().len()).map(|at| meeting_type(&types_at(at))).collect();
+    union.inputs =
+        union.inputs.iter().map(|input| meet_columns(input, &types)).collect::<Result<_>>()?;
+    // The nodes above are typed by this one, which so far has only its first input's types.
+    let fields = union.schema.iter().zip(types).map(|((table, field), to)| {
+        (
+            table.cloned(),
+            to.map_or_else(
+                || Arc::clone(field),
+                |to| Arc::new(Field::clone(field).with_data_type(to)),
+            ),
+        )
+    });
+    union.schema =
+        Arc::new(DFSchema::new_with_metadata(fields.collect(), union.schema.metadata().clone())?);
     Ok(LogicalPlan::Union(union))
 }

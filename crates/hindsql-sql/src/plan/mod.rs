@@ -11,12 +11,14 @@ mod clauses;
 mod coercion;
 mod context;
 mod dml;
+mod meeting;
 mod operators;
 mod relations;
 mod spelling;
 mod types;
 mod unifying;
 mod using;
+mod values;
 mod walk;
 
 use std::collections::HashMap;
@@ -89,6 +91,7 @@ impl FrontEnd<'_> {
         planner_context: PlannerContext,
     ) -> Result<LogicalPlan> {
         clauses::prepare(&mut query, self.session)?;
+        values::prepare(&mut query, self, planner_context.table_schema().is_some())?;
         let mut opened = Vec::new();
         for (name, relation) in relations::collect(&mut query, self)? {
             let provider = match (relation, &target) {

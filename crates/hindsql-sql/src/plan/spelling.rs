@@ -238,9 +238,9 @@ impl VisitorMut for Identifiers<'_> {
             Expr::Identifier(name) => self.other(name),
             Expr::CompoundIdentifier(names) => names.iter_mut().for_each(|name| self.other(name)),
             Expr::QualifiedWildcard(name, _) => self.object(name),
-            Expr::Dictionary(fields) => {
-                fields.iter_mut().for_each(|field| self.other(&mut field.key.clone()))
-            }
+            Expr::Dictionary(fields) => fields
+                .iter_mut()
+                .for_each(|field| (self.visit)(&mut field.key, Role::Alias { depth: usize::MAX })),
             Expr::Lambda(lambda) => match &mut lambda.params {
                 OneOrManyWithParens::One(parameter) => self.other(&mut parameter.name),
                 OneOrManyWithParens::Many(parameters) => {

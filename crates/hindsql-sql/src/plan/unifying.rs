@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
     Signature, Volatility, ident,
 };
 
-use super::coercion::align;
+use super::meeting::align;
 
 /// The functions whose arguments all become one type.
 const NAMES: [&str; 5] = ["coalesce", "greatest", "least", "nullif", "nvl"];

@@ -85,7 +85,7 @@ impl Execution {
     ) -> Result<()> {
         let Some((table, base)) = self.claim(name, existing).await? else { return Ok(()) };
         let query = self.to_store(&source);
-        let plan = self.relations.plan_view(&table, query.clone()).await?;
+        let plan = self.relations.plan_view((name, &table), query.clone()).await?;
         let schema = Arc::new(TableSchema::for_rows(plan.schema().as_arrow())?);
         let mut transaction =
             Transaction::create(&table, base, (&name.table, Kind::View), schema, 1);

@@ -31,6 +31,8 @@ pub(super) struct Relations {
     files: Arc<Mutex<Vec<PathBuf>>>,
     /// The views whose queries are being planned, outermost first.
     views: Vec<Path>,
+    /// The innermost one's schema, where its unqualified names are looked for first.
+    home: Option<String>,
 }
 
 impl Relations {
@@ -41,6 +43,7 @@ impl Relations {
             pinned: Arc::default(),
             files: Arc::default(),
             views: Vec::new(),
+            home: None,
         }
     }
 
@@ -84,8 +87,13 @@ impl Relations {
     }
 
     /// Plans `query` as the view in `view`, which it must not lead back to.
-    pub async fn plan_view(&self, view: &Table, query: StoredQuery) -> Result<LogicalPlan> {
+    pub async fn plan_view(
+        &self,
+        (name, view): (&TableName, &Table),
+        query: StoredQuery,
+    ) -> Result<LogicalPlan> {
         let mut inner = self.clone();
+        inner.home.clone_from(&name.schema);
         inner.views.push(view.folder().clone());
         if inner.views.len() > MAX_VIEW_DEPTH {
             return plan_err!(
@@ -101,6 +109,13 @@ impl Relations {
 #[async_trait]
 impl hindsql_sql::Catalog for Relations {
     async fn table(&self, name: &TableName, as_of: Option<i64>) -> Result<Arc<dyn TableProvider>> {
+        let at_home =
+            TableName { schema: name.schema.clone().or_else(|| self.home.clone()), ..name.clone() };
+        let name = if at_home != *name && self.catalog.find(&at_home).await?.is_some() {
+            &at_home
+        } else {
+            name
+        };
         let Entry { table, state } = self.get(name).await?;
         if self.views.contains(table.folder()) {
             return plan_err!("the view {name} would read itself");
@@ -125,7 +140,7 @@ impl hindsql_sql::Catalog for Relations {
                         cause
                     }
                 };
-                self.plan_view(&table, query).await.map_err(outermost)?
+                self.plan_view((name, &table), query).await.map_err(outermost)?
             }
             (Kind::Table | Kind::Dropped, None) => {
                 return Ok(Arc::new(TableScan::new(table, state)));

@@ -73,6 +73,9 @@ async fn a_csv_column_gets_a_type_that_alters_none_of_its_values() {
         "1.5,x,00501,12345678901234567891,9999-12-31 01:02:03,2026-01-01 00:00:00+00,false,";
     assert_eq!(rows(&folder.db, &format!("SELECT * FROM {file} WHERE NOT g")).await, [expected]);
 
+    folder.copy("VALUES (1), (NULL), (2)", "one.csv").await;
+    assert_eq!(rows(&folder.db, &format!("FROM {}", folder.path("one.csv"))).await, ["1", "", "2"]);
+
     let headless = folder.write("headless.csv", "1,a\n2,b\n");
     assert_eq!(rows(&folder.db, &format!("SELECT column1 FROM {headless}")).await, ["a", "b"]);
 }

@@ -84,7 +84,12 @@ impl<R: Read> Records<R> {
                 .map_err(|cause| layout.malformed(&cause))?;
             let record = &self.record;
             self.ended = !found || record.as_slice() == END;
-            if self.ended || is_blank(record) {
+            // In a file of one column, `""` is a row; the parser has already dropped empty lines.
+            let is_lone_null = layout.names.len() == 1
+                && record.len() == 1
+                && record[0].is_empty()
+                && self.passed >= layout.leading_records;
+            if self.ended || is_blank(record) && !is_lone_null {
                 continue;
             }
             if record.as_slice().ends_with(END) {

@@ -1,30 +1,34 @@
 //! Scalar functions of our own: those that users call, and those that rewrites put in.
 
+mod times;
+
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, StringViewBuilder};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::utils::take_function_args;
 use datafusion::error::Result;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use hindsql_store::types::cast_exactly;
+pub(crate) use times::{clamp_to_nanoseconds, intervals, span_length, to_interval};
 use uuid::Uuid;
 
 use crate::text;
 
-const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+type Kernel = fn(&ArrayRef, &DataType) -> Result<ArrayRef>;
 
 /// The functions that SQL can name.
 pub(crate) fn named() -> Vec<Arc<ScalarUDF>> {
-    vec![Arc::new(unary("to_timestamp_ntz", TIMESTAMP, to_timestamp_ntz))]
+    vec![Arc::new(times::to_timestamp_ntz())]
 }
 
 /// A value as it is printed.
 pub(crate) fn to_text(value: Expr) -> Expr {
-    unary("to_text", DataType::Utf8View, |values| {
+    unary("to_text", DataType::Utf8View, |values, _| {
         let (formatter, mut texts) =
             (text::formatter(values)?, StringViewBuilder::with_capacity(values.len()));
         let mut text = String::new();
@@ -40,7 +44,7 @@ pub(crate) fn to_text(value: Expr) -> Expr {
 
 /// A float rounded as DuckDB's cast to an integer rounds it.
 pub(crate) fn round_half_even(value: Expr) -> Expr {
-    unary("round_half_even", DataType::Float64, |values| {
+    unary("round_half_even", DataType::Float64, |values, _| {
         let values = strict_cast(values, &DataType::Float64)?;
         Ok(Arc::new(
             values.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even),
@@ -51,7 +55,7 @@ pub(crate) fn round_half_even(value: Expr) -> Expr {
 
 /// The 16 bytes of a UUID in its usual text form.
 pub(crate) fn uuid_text(value: Expr) -> Expr {
-    unary("uuid_text", DataType::Utf8View, |values| {
+    unary("uuid_text", DataType::Utf8View, |values, _| {
         let values = strict_cast(values, &DataType::FixedSizeBinary(16))?;
         let (mut texts, mut buffer) =
             (StringViewBuilder::with_capacity(values.len()), Uuid::encode_buffer());
@@ -64,43 +68,31 @@ pub(crate) fn uuid_text(value: Expr) -> Expr {
     .call(vec![value])
 }
 
-/// Snowflake's: text, a date or a timestamp as a timestamp; a number as seconds since 1970.
-fn to_timestamp_ntz(values: &ArrayRef) -> Result<ArrayRef> {
-    if !values.data_type().is_numeric() {
-        return strict_cast(values, &TIMESTAMP);
-    }
-    // Six decimal places of a second are microseconds.
-    let seconds = strict_cast(values, &DataType::Decimal64(18, 6))?;
-    let micros = seconds
-        .as_primitive::<datafusion::arrow::datatypes::Decimal64Type>()
-        .reinterpret_cast::<Int64Type>();
-    strict_cast(&(Arc::new(micros) as ArrayRef), &TIMESTAMP)
+/// A struct, or a list of them, with its fields spelt as in `to`.
+pub(crate) fn respell_fields(value: Expr, to: DataType) -> Expr {
+    unary("respell_fields", to, cast_exactly).call(vec![value])
 }
 
-fn strict_cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+fn strict_cast(values: &dyn Array, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
-fn unary(
-    name: &'static str,
-    returns: DataType,
-    kernel: fn(&ArrayRef) -> Result<ArrayRef>,
-) -> ScalarUDF {
+fn unary(name: &'static str, returns: DataType, kernel: Kernel) -> ScalarUDF {
     Unary { name, returns, kernel, signature: Signature::any(1, Volatility::Immutable) }.into()
 }
 
-/// A function of one argument, known by its name.
+/// A function of one argument, known by its name and type.
 #[derive(Debug)]
 struct Unary {
     name: &'static str,
     returns: DataType,
-    kernel: fn(&ArrayRef) -> Result<ArrayRef>,
+    kernel: Kernel,
     signature: Signature,
 }
 
 impl PartialEq for Unary {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
+        (self.name, &self.returns) == (other.name, &other.returns)
     }
 }
 
@@ -127,6 +119,7 @@ impl ScalarUDFImpl for Unary {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let [argument] = take_function_args(self.name, call.args)?;
-        (self.kernel)(&argument.into_array(call.number_rows)?).map(ColumnarValue::Array)
+        (self.kernel)(&argument.into_array(call.number_rows)?, &self.returns)
+            .map(ColumnarValue::Array)
     }
 }

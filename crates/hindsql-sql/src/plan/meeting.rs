@@ -1,0 +1,121 @@
+//! The type in which values of different types meet, where DataFusion's choice would lose data.
+//!
+//! | Meeting | DataFusion | Here |
+//! |---|---|---|
+//! | A timestamp and text or a date | Nanoseconds, which end in 2262 | Microseconds |
+//! | A float and a decimal | A decimal, which rounds the float and has no NaN | The float |
+//! | Two spans of time, compared | Months, then days, then the rest | Their lengths |
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::DFSchema;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, cast};
+
+use super::coercion::prepare_cast;
+use crate::functions;
+
+fn is_nanoseconds(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
+}
+
+/// The type to which some of `types` must be cast before DataFusion sees them together.
+pub(super) fn meeting_type(types: &[DataType]) -> Option<DataType> {
+    let candidate = |each: &DataType| match each {
+        DataType::Timestamp(_, zone) if !types.iter().any(is_nanoseconds) => {
+            Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+        }
+        DataType::Float32 if types.contains(&DataType::Float64) => None,
+        DataType::Float32 | DataType::Float64 | DataType::Boolean => Some(each.clone()),
+        _ => None,
+    };
+    types.iter().find_map(candidate).filter(|to| types.iter().any(|from| needs_cast(from, to)))
+}
+
+pub(super) fn needs_cast(from: &DataType, to: &DataType) -> bool {
+    match to {
+        DataType::Timestamp(..) => {
+            from.is_string() || matches!(from, DataType::Date32 | DataType::Date64)
+        }
+        // `dbt_is_deleted` is text.
+        DataType::Boolean => from.is_string(),
+        _ => from.is_decimal(),
+    }
+}
+
+fn types_of(operands: &[&mut Expr], columns: &DFSchema) -> Vec<DataType> {
+    // A type that cannot be found is DataFusion's to report.
+    operands.iter().map(|operand| operand.get_type(columns).unwrap_or(DataType::Null)).collect()
+}
+
+/// Casts `value`, of type `from`, if it needs that to meet `to`.
+pub(super) fn meet(value: &mut Expr, from: &DataType, to: &DataType, columns: &DFSchema) {
+    if needs_cast(from, to) {
+        prepare_cast(value, to, columns);
+        *value = cast(std::mem::take(value), to.clone());
+    }
+}
+
+/// Prepares operands that must take one type. Says if it changed any.
+pub(super) fn align<'a>(
+    operands: impl IntoIterator<Item = &'a mut Expr>,
+    columns: &DFSchema,
+) -> bool {
+    let operands: Vec<_> = operands.into_iter().collect();
+    let types = types_of(&operands, columns);
+    let Some(to) = meeting_type(&types) else { return false };
+    operands.into_iter().zip(&types).for_each(|(operand, from)| meet(operand, from, &to, columns));
+    true
+}
+
+/// As [`align`], for operands that are only compared, so that they need only keep their order.
+pub(super) fn align_compared<'a>(
+    operands: impl IntoIterator<Item = &'a mut Expr>,
+    columns: &DFSchema,
+) -> bool {
+    let operands: Vec<_> = operands.into_iter().collect();
+    let types = types_of(&operands, columns);
+    let is_interval = |each: &DataType| matches!(each, DataType::Interval(_));
+    let is_span = |each: &DataType| is_interval(each) || matches!(each, DataType::Duration(_));
+    let may_be_far = |each: &DataType| {
+        !is_nanoseconds(each)
+            && (each.is_string() || matches!(each, DataType::Timestamp(..) | DataType::Date32))
+    };
+    if types.iter().any(is_interval)
+        && types.iter().all(|each| is_span(each) || each.is_string() || each.is_null())
+    {
+        operands
+            .into_iter()
+            .for_each(|operand| *operand = functions::span_length(std::mem::take(operand)));
+    } else if let Some(fine) =
+        types.iter().find(|each| is_nanoseconds(each) && types.iter().any(may_be_far))
+    {
+        for (operand, _) in operands.into_iter().zip(&types).filter(|(_, each)| may_be_far(each)) {
+            *operand = functions::clamp_to_nanoseconds(std::mem::take(operand), fine.clone());
+        }
+    } else {
+        return align(operands, columns);
+    }
+    true
+}
+
+/// `rows`, with each column cast if it needs that to meet its entry in `types`.
+pub(super) fn meet_columns(
+    rows: &Arc<LogicalPlan>,
+    types: &[Option<DataType>],
+) -> Result<Arc<LogicalPlan>> {
+    let mut columns: Vec<_> = rows.schema().iter().map(Expr::from).collect();
+    let mut changed = false;
+    for ((column, (table, field)), to) in columns.iter_mut().zip(rows.schema().iter()).zip(types) {
+        if let Some(to) = to.as_ref().filter(|to| needs_cast(field.data_type(), to)) {
+            *column = cast(std::mem::take(column), to.clone())
+                .alias_qualified(table.cloned(), field.name());
+            changed = true;
+        }
+    }
+    if !changed {
+        return Ok(Arc::clone(rows));
+    }
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns, Arc::clone(rows))?)))
+}
