@@ -34,6 +34,8 @@ pub fn new_session(runtime: Arc<RuntimeEnv>, threads: usize) -> SessionState {
     options.sql_parser.parse_float_as_decimal = true;
     options.sql_parser.enable_ident_normalization = false;
     "nulls_last".clone_into(&mut options.sql_parser.default_null_ordering);
+    // It skips rows that `min(a), max(b + 1)` needs.
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     options.execution.time_zone = Some("UTC".to_owned());
     // Spark's timestamps would overflow nanoseconds, silently, after 2262.
     options.execution.parquet.coerce_int96 = Some("us".to_owned());

@@ -12,7 +12,9 @@ pub enum StoreError {
     #[error("another writer changed the table first; run the statement again")]
     Conflict,
     /// A file of the table does not hold what the log says it does.
-    #[error("the file {file} is damaged or missing ({cause}); restore it from a backup")]
+    #[error(
+        "the file {file} is damaged or missing ({cause}); if that lasts, restore it from a backup"
+    )]
     Damaged {
         /// The file's path in the store.
         file: String,

@@ -36,7 +36,7 @@ pub use error::{StoreError, retry_conflicts};
 pub use local::DurableFileSystem;
 pub use log::{DataFile, Kind, StoredQuery, TableState};
 pub use operator::{TableWrite, physical_plan, plan_write};
-pub use plain::{PlainTable, PlainWrite, WriteMode};
+pub use plain::{PlainWrite, WriteMode};
 pub use read::{FileReader, RowId, Rows};
 pub use scan::{ROW_ID, ScanExec, TableScan};
 pub use schema::{Column, TableSchema, same_name, suggest};

@@ -22,6 +22,9 @@ use object_store::{
 /// Starts the name of a file that is still being written.
 pub(crate) const STAGING_PREFIX: &str = ".hindsql-staged-";
 
+/// Marks the error of a put that can be read back but is not durable.
+pub(crate) const UNSYNCED: &str = "sync";
+
 /// A local folder with durable puts. See the module's notes.
 #[derive(Debug)]
 pub struct DurableFileSystem {
@@ -62,7 +65,8 @@ fn create_folder(folder: &FilePath) -> io::Result<()> {
     }
 }
 
-fn put_durably(file: &FilePath, payload: &PutPayload, overwrite: bool) -> io::Result<()> {
+/// Leaves only the name to be synced.
+fn write_and_name(file: &FilePath, payload: &PutPayload, overwrite: bool) -> io::Result<()> {
     let folder = file.parent().ok_or(ErrorKind::InvalidInput)?;
     create_folder(folder)?;
     // `File::create_new` keeps the usual permissions; tempfile's own would be owner-only.
@@ -72,7 +76,7 @@ fn put_durably(file: &FilePath, payload: &PutPayload, overwrite: bool) -> io::Re
     payload.iter().try_for_each(|bytes| staged.as_file_mut().write_all(bytes))?;
     staged.as_file().sync_all()?;
     if overwrite { staged.persist(file) } else { staged.persist_noclobber(file) }?;
-    sync_folder(folder)
+    Ok(())
 }
 
 impl Display for DurableFileSystem {
@@ -90,8 +94,17 @@ impl ObjectStore for DurableFileSystem {
             PutMode::Update(_) => return self.unsupported("a conditional update"),
         };
         let (file, path) = (self.files.path_to_filesystem(path)?, path.to_string());
-        let put = move || match put_durably(&file, &data, overwrite) {
-            Ok(()) => Ok(PutResult { e_tag: None, version: None }),
+        let put = move || match write_and_name(&file, &data, overwrite) {
+            Ok(()) => match file.parent().map_or(Ok(()), sync_folder) {
+                Ok(()) => Ok(PutResult { e_tag: None, version: None }),
+                Err(cause) => {
+                    let message = format!(
+                        "{} was written, but may not survive a power cut: {cause}",
+                        file.display()
+                    );
+                    Err(Error::Generic { store: UNSYNCED, source: message.into() })
+                }
+            },
             Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
                 Err(Error::AlreadyExists { path, source: cause.into() })
             }

@@ -151,7 +151,7 @@ impl ExtensionPlanner for WritePlanner {
 }
 
 #[derive(Debug)]
-pub(crate) struct WriteExec {
+struct WriteExec {
     write: Arc<dyn TableWrite>,
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
@@ -159,7 +159,7 @@ pub(crate) struct WriteExec {
 }
 
 impl WriteExec {
-    pub fn new(write: Arc<dyn TableWrite>, input: Arc<dyn ExecutionPlan>) -> Self {
+    fn new(write: Arc<dyn TableWrite>, input: Arc<dyn ExecutionPlan>) -> Self {
         let properties = PlanProperties::new(
             EquivalenceProperties::new(counts_schema(&*write)),
             Partitioning::UnknownPartitioning(1),

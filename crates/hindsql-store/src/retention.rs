@@ -13,10 +13,10 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::local::STAGING_PREFIX;
-use crate::log::action::Action;
+use crate::log::action::{Action, Strings};
 use crate::{Commit, Kind, Table, TableState, Transaction, deletion_vector, write};
 
-pub(crate) const HORIZON: &str = "hindsql.horizon";
+const HORIZON: &str = "hindsql.horizon";
 const DAY_MILLIS: i64 = 24 * 60 * 60 * 1000;
 pub(crate) const UNNAMED_FILE_MILLIS: i64 = 7 * DAY_MILLIS;
 
@@ -33,6 +33,15 @@ fn retention_millis(kind: Kind) -> i64 {
         Kind::Table | Kind::View => DAY_MILLIS,
         Kind::Dropped => 0,
     }
+}
+
+/// The properties of a table that replaces `old`, whose files it must sweep in time.
+pub(crate) fn inherited(old: &TableState) -> Strings {
+    let first = || serde_json::json!(Horizon { version: 0, moved: old.created }).to_string();
+    Strings::from([(
+        HORIZON.to_owned(),
+        old.properties.get(HORIZON).cloned().unwrap_or_else(first),
+    )])
 }
 
 /// The data files and deletion vectors that `state` needs.

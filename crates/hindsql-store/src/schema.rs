@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use crate::types::{self, delta};
 
 const LOGICAL_TYPE: &str = "hindsql.type";
+/// JSON parsers, ours included, refuse a schema that nests much deeper.
+const MAX_DEPTH: usize = 32;
 const DEFAULT: &str = "hindsql.default";
 
 /// Whether two identifiers name the same thing: they match in any case.
@@ -54,6 +56,14 @@ impl Column {
     /// A nullable column that holds values of `data_type`.
     pub fn new(name: &str, data_type: &DataType) -> Result<Self> {
         let logical = types::logical(data_type).map_err(|e| e.context(format!("column {name}")))?;
+        if types::depth(&logical) > MAX_DEPTH {
+            return plan_err!(
+                "column {name} nests lists, structs or maps more than {MAX_DEPTH} deep; flatten it"
+            );
+        }
+        if same_name(name, crate::ROW_ID) {
+            return plan_err!("the column name {name} is reserved; choose another");
+        }
         let stored = types::stored(&logical)?;
         Ok(Self { name: name.to_owned(), nullable: true, default: None, logical, stored })
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::error::Result;
 use futures::{StreamExt, stream};
+use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use parking_lot::Mutex;
 
@@ -82,8 +83,10 @@ impl Table {
             Ok(_) => Err(damaged(path, "it is cut short")),
             Err(cause) => {
                 let needed = ranges.iter().map(|range| range.end).max().unwrap_or(0);
-                Err(match object_store::ObjectStoreExt::head(store, &path).await {
-                    Err(object_store::Error::NotFound { .. }) => damaged(path, "it does not exist"),
+                Err(match store.head(&path).await {
+                    Err(object_store::Error::NotFound { .. }) => {
+                        damaged(path, "it does not exist, as happens if its table was just dropped")
+                    }
                     Ok(found) if found.size < needed => damaged(path, "it is cut short"),
                     _ => cause.into(),
                 })

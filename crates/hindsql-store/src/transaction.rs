@@ -75,10 +75,10 @@ impl Transaction {
         schema: Arc<TableSchema>,
         workers: usize,
     ) -> Self {
-        let mut properties = base.as_ref().map(|base| base.properties.clone()).unwrap_or_default();
-        properties.retain(|name, _| name == retention::HORIZON);
+        let properties = base.as_deref().map(retention::inherited).unwrap_or_default();
         let state = TableState {
             version: 0,
+            commit_id: String::new(),
             id: table.storage().ids.next_id().to_string(),
             name: name.to_owned(),
             kind,
@@ -251,6 +251,7 @@ impl Transaction {
             if let Some(base) = self.base.as_ref().filter(|_| actions.is_empty()) {
                 return Ok(Commit::Done(Arc::clone(base)));
             }
+            self.state.commit_id = table.storage().ids.next_id().to_string();
             actions.insert(
                 0,
                 Action::CommitInfo(CommitInfo {
@@ -259,7 +260,7 @@ impl Transaction {
                     operation_parameters: Strings::new(),
                     operation_metrics: self.metrics.clone(),
                     engine_info: format!("hindsql/{}", env!("CARGO_PKG_VERSION")),
-                    txn_id: table.storage().ids.next_id().to_string(),
+                    txn_id: self.state.commit_id.clone(),
                 }),
             );
             self.state.version = self.base.as_ref().map_or(0, |base| base.version + 1);

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::utils::take_function_args;
 use datafusion::error::Result;
@@ -66,6 +66,16 @@ pub(crate) fn uuid_text(value: Expr) -> Expr {
         Ok(Arc::new(texts.finish()))
     })
     .call(vec![value])
+}
+
+/// A cast; if it `tries`, one that gives NULL where it would fail.
+pub(crate) fn convert(value: Expr, to: DataType, tries: bool) -> Expr {
+    let function = if tries {
+        unary("try_convert", to, |values, to| Ok(cast(values, to)?))
+    } else {
+        unary("convert", to, |values, to| strict_cast(values, to))
+    };
+    function.call(vec![value])
 }
 
 /// A struct, or a list of them, with its fields spelt as in `to`.

@@ -3,6 +3,7 @@
 //! `meeting` has those between operands. Of the others:
 //! - A cast to an integer rounds, where Arrow's cuts.
 //! - A timestamp as text has a space in it, not a `T`. Keys are hashed from such text.
+//! - Some casts are hidden from the optimizer, which would draw false conclusions from them.
 //! - A struct's fields match in any case, where DataFusion would fill them with NULL.
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use datafusion::logical_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, Union, lit,
 };
 use hindsql_store::same_name;
+use hindsql_store::types::cast_keeps_order;
 
 use super::meeting::{align, align_compared, meet, meet_columns, meeting_type};
 use super::unifying::Unifying;
@@ -102,8 +104,27 @@ pub(super) fn rewrite_expression(
             },
             _ => false,
         };
-        Ok(Transformed::new_transformed(expression, changed))
+        Ok(match hidden_cast(&expression, columns) {
+            Some(hidden) => Transformed::yes(hidden),
+            None => Transformed::new_transformed(expression, changed),
+        })
     })
+}
+
+/// `expression` as a function, if it is a cast that the optimizer must not see through: it would
+/// cast a file's bounds along with its column, or drop a `TRY_CAST` and with it the NULLs it makes.
+fn hidden_cast(expression: &Expr, columns: &DFSchema) -> Option<Expr> {
+    let (Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })) = expression
+    else {
+        return None;
+    };
+    let (from, to, tries) =
+        (expr.get_type(columns).ok()?, field.data_type(), matches!(expression, Expr::TryCast(_)));
+    let is_pruned_on = !from.is_string() && !to.is_string() && !from.is_null();
+    let hides = (tries || is_pruned_on && !cast_keeps_order(&from, to))
+        && !to.is_nested()
+        && expr.any_column_refs();
+    hides.then(|| functions::convert((**expr).clone(), to.clone(), tries))
 }
 
 /// Replaces `value` with what Arrow's cast to `to` gives the right answer for. Says if it did.

@@ -1,8 +1,10 @@
 //! Expressions over a table's columns, such as the parts of a key.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, internal_datafusion_err};
@@ -23,7 +25,7 @@ pub struct Derived {
 impl Derived {
     /// Plans `expressions`, which name columns of `schema` without a qualifier.
     pub fn plan(session: &dyn Session, schema: &Schema, expressions: Vec<Expr>) -> Result<Self> {
-        let used: std::collections::HashSet<_> =
+        let used: HashSet<_> =
             expressions.iter().flat_map(Expr::column_refs).map(|c| c.name()).collect();
         let fields = schema.fields().iter().filter(|field| used.contains(field.name().as_str()));
         let inputs = Arc::new(Schema::new(
@@ -65,6 +67,15 @@ impl Derived {
 
     /// The value of each expression for every row of `batch`.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.evaluate_live(batch, None)
+    }
+
+    /// As `evaluate`, but a row that is not `live` gets any value, and cannot cause an error.
+    pub(super) fn evaluate_live(
+        &self,
+        batch: &RecordBatch,
+        live: Option<BooleanBuffer>,
+    ) -> Result<Vec<ArrayRef>> {
         let column = |field: &Arc<Field>| {
             let column = batch.column_by_name(field.name()).cloned();
             column.ok_or_else(|| {
@@ -75,6 +86,16 @@ impl Derived {
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         let inputs =
             RecordBatch::try_new_with_options(Arc::clone(&self.inputs), columns, &options)?;
-        self.expressions.iter().map(|e| e.evaluate(&inputs)?.into_array(batch.num_rows())).collect()
+        let live = live.map(BooleanArray::from);
+        let value = |expression: &Arc<dyn PhysicalExpr>| match &live {
+            Some(live) if !expression.children().is_empty() => {
+                expression.evaluate_selection(&inputs, live)
+            }
+            _ => expression.evaluate(&inputs),
+        };
+        self.expressions
+            .iter()
+            .map(|expression| value(expression)?.into_array(batch.num_rows()))
+            .collect()
     }
 }

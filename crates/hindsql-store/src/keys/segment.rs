@@ -29,12 +29,13 @@ pub(super) struct RowGroup {
 }
 
 impl RowGroup {
-    /// `derived` for every stored row, retired ones too.
+    /// `derived` for every stored row; a retired one keeps its place.
     pub async fn evaluate(&self, derived: &Derived) -> Result<Vec<ArrayRef>> {
         let rows = self.reader.row_groups()[self.group].len();
         let batch =
             self.reader.read(self.group, derived.inputs(), Rows::Stored, rows).await?.next();
-        derived.evaluate(&batch.ok_or_else(|| internal_datafusion_err!("an empty row group"))??)
+        let batch = batch.ok_or_else(|| internal_datafusion_err!("an empty row group"))??;
+        derived.evaluate_live(&batch, self.reader.live_mask(self.group))
     }
 
     pub fn row_id(&self, row: usize) -> RowId {

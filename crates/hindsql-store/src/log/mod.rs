@@ -26,16 +26,18 @@ pub use file::DataFile;
 pub(crate) use file::PRIVATE_FOLDER;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{Error, GetOptions, ObjectStore, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 pub use state::{Kind, StoredQuery, TableState};
 
 use crate::error::damaged;
+use crate::local::UNSYNCED;
 
 const CHECKPOINT_INTERVAL: u64 = 10;
 const ENTRY: &str = "json";
 const CHECKPOINT: &str = "checkpoint.parquet";
 const LAST_CHECKPOINT: &str = "_last_checkpoint";
+const FIRST_LINE_BYTES: u64 = 4096;
 const CONCURRENT_READS: usize = 16;
 
 #[derive(Serialize, Deserialize)]
@@ -126,7 +128,11 @@ impl Log {
             let path = self.path(version, CHECKPOINT);
             if let Some(bytes) = self.get(&path).await? {
                 let actions = checkpoint::decode(bytes).map_err(|cause| damaged(&path, cause))?;
-                state = Some(TableState::apply(None, version, actions, path.as_ref())?);
+                let mut loaded = TableState::apply(None, version, actions, path.as_ref())?;
+                if version == last {
+                    loaded.commit_id = self.commit_id(version).await?.unwrap_or_default();
+                }
+                state = Some(loaded);
             }
         }
         let first = state.as_ref().map_or(0, |state| state.version + 1);
@@ -139,13 +145,25 @@ impl Log {
         Ok(state)
     }
 
+    /// The id in an entry's first line, which is all that this reads.
+    async fn commit_id(&self, version: u64) -> Result<Option<String>> {
+        let options = GetOptions::new().with_range(Some(0..FIRST_LINE_BYTES));
+        let start = match self.store.get_opts(&self.path(version, ENTRY), options).await {
+            Err(Error::NotFound { .. }) => return Ok(None),
+            found => found?.bytes().await?,
+        };
+        Ok(match serde_json::Deserializer::from_slice(&start).into_iter().next() {
+            Some(Ok(Action::CommitInfo(info))) => Some(info.txn_id),
+            _ => None,
+        })
+    }
+
     /// The newest state, reading only what came after `known`.
     pub async fn catch_up(&self, known: Arc<TableState>) -> Result<Option<Arc<TableState>>> {
-        match self.store.head(&self.path(known.version, ENTRY)).await {
-            // Someone removed the folder under us.
-            Err(Error::NotFound { .. }) => return Ok(self.load_latest().await?.map(Arc::new)),
-            other => other?,
-        };
+        // Someone may have removed the folder, or put another table in its place.
+        if self.commit_id(known.version).await?.is_none_or(|id| id != known.commit_id) {
+            return Ok(self.load_latest().await?.map(Arc::new));
+        }
         let mut state = known;
         while let Some(actions) = self.entry(state.version + 1).await? {
             let version = state.version + 1;
@@ -162,7 +180,11 @@ impl Log {
         let lines = action::to_lines(actions).map_err(|e| DataFusionError::External(e.into()))?;
         let lines = Bytes::from(lines);
         let put = self.store.put_opts(&path, lines.clone().into(), PutMode::Create.into()).await;
-        let Err(cause) = put else { return Ok(true) };
+        let cause = match put {
+            Ok(_) => return Ok(true),
+            Err(cause @ Error::Generic { store: UNSYNCED, .. }) => return Err(cause.into()),
+            Err(cause) => cause,
+        };
         // The put may have landed and only its answer been lost.
         match self.get(&path).await? {
             Some(found) => Ok(found == lines),

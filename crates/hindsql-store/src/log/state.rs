@@ -82,6 +82,8 @@ pub struct TableState {
     pub schema: Arc<TableSchema>,
     /// Its files, private ones included, oldest first.
     pub files: Vec<Arc<DataFile>>,
+    /// That of the last log entry applied.
+    pub(crate) commit_id: String,
     pub(crate) created: i64,
     pub(crate) properties: Strings,
 }
@@ -247,7 +249,8 @@ impl TableState {
                     removed.insert(remove.path);
                 }
                 Action::Add(add) => added.push(add),
-                Action::CommitInfo(_) | Action::Protocol(_) | Action::MetaData(_) => {}
+                Action::CommitInfo(info) => state.commit_id = info.txn_id,
+                Action::Protocol(_) | Action::MetaData(_) => {}
             }
         }
 
@@ -284,6 +287,7 @@ impl TableState {
         let schema = TableSchema::from_delta(&metadata.schema_string);
         Ok(Self {
             version: 0,
+            commit_id: String::new(),
             id: metadata.id.clone(),
             name: metadata.name.clone().unwrap_or_default(),
             kind,

@@ -202,12 +202,19 @@ impl ExecutionPlan for ScanExec {
 
     fn handle_child_pushdown_result(
         &self,
-        _: FilterPushdownPhase,
+        phase: FilterPushdownPhase,
         pushed: ChildPushdownResult,
-        _: &ConfigOptions,
+        config: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
         let mut scan = self.clone();
-        scan.filters.extend(pushed.parent_filters.iter().map(|parent| Arc::clone(&parent.filter)));
+        // The dynamic filter of `min` and `max` can rule out rows that another aggregate needs, and
+        // cannot be told from a join's.
+        if phase == FilterPushdownPhase::Pre
+            || !config.optimizer.enable_aggregate_dynamic_filter_pushdown
+        {
+            scan.filters
+                .extend(pushed.parent_filters.iter().map(|parent| Arc::clone(&parent.filter)));
+        }
         let unapplied = vec![PushedDown::No; pushed.parent_filters.len()];
         Ok(FilterPushdownPropagation::with_parent_pushdown_result(unapplied)
             .with_updated_node(Arc::new(scan)))

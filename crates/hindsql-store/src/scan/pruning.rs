@@ -9,8 +9,10 @@ use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, StringArray, UInt6
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, ScalarValue};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{CastExpr, TryCastExpr};
+use datafusion::physical_expr::{PhysicalExpr, conjunction_opt, split_conjunction};
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::RowGroupMetaData;
@@ -25,6 +27,20 @@ impl Pruner {
     /// `None` if `filter` says nothing that statistics could refute. A dynamic filter is taken as
     /// it stands now.
     pub fn new(filter: Arc<dyn PhysicalExpr>, schema: &SchemaRef) -> Option<Self> {
+        // DataFusion would cast the bounds along with the column.
+        let scrambles = |part: &Arc<dyn PhysicalExpr>| {
+            let is_cast = part.downcast_ref::<CastExpr>().is_some()
+                || part.downcast_ref::<TryCastExpr>().is_some();
+            Ok(is_cast
+                && !types::cast_keeps_order(
+                    &part.children()[0].data_type(schema)?,
+                    &part.data_type(schema)?,
+                ))
+        };
+        let sound = split_conjunction(&filter)
+            .into_iter()
+            .filter(|test| matches!(test.exists(scrambles), Ok(false)));
+        let filter = conjunction_opt(sound.cloned())?;
         PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema)).build(filter).map(Self)
     }
 

@@ -136,6 +136,28 @@ fn map_fields(fields: &Fields, mut to: impl FnMut(&Field) -> Result<DataType>) -
     fields.iter().map(|field| Ok(Field::new(field.name(), to(field)?, true))).collect()
 }
 
+/// Whether the least and greatest of some values stay so when all are cast. A timestamp's time of
+/// day, for one, does not.
+pub fn cast_keeps_order(from: &DataType, to: &DataType) -> bool {
+    let is_instant = |each: &DataType| {
+        matches!(each, DataType::Timestamp(..) | DataType::Date32 | DataType::Date64)
+    };
+    let both = |test: &dyn Fn(&DataType) -> bool| test(from) && test(to);
+    from == to || both(&DataType::is_numeric) || both(&DataType::is_string) || both(&is_instant)
+}
+
+/// How many lists, structs and maps lie within each other in a logical type.
+pub(crate) fn depth(logical: &DataType) -> usize {
+    match logical {
+        DataType::List(inner) => 1 + depth(inner.data_type()),
+        DataType::Map(entries, _) => depth(entries.data_type()),
+        DataType::Struct(fields) => {
+            1 + fields.iter().map(|field| depth(field.data_type())).max().unwrap_or(0)
+        }
+        _ => 0,
+    }
+}
+
 /// The digits after the decimal point of a second that `unit` holds.
 fn digits(unit: TimeUnit) -> u8 {
     match unit {

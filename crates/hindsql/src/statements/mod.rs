@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{SchemaRef, UInt64Type};
+use datafusion::arrow::temporal_conversions::timestamp_us_to_datetime;
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
@@ -49,8 +50,7 @@ impl Execution {
     pub fn new(catalog: &Arc<Catalog>, mut session: SessionState) -> Result<Self> {
         let now = catalog.storage().clock.now_micros();
         session.execution_props_mut().query_execution_start_time =
-            datafusion::arrow::temporal_conversions::timestamp_us_to_datetime(now)
-                .map(|now| now.and_utc());
+            timestamp_us_to_datetime(now).map(|now| now.and_utc());
         Ok(Self {
             relations: Relations::new(Arc::clone(catalog), session),
             directory: std::env::current_dir()?,

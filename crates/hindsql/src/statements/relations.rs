@@ -1,6 +1,6 @@
 //! The tables, views and snapshots that one statement reads, each at one version.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -28,6 +28,7 @@ pub(super) struct Relations {
     catalog: Arc<Catalog>,
     session: Arc<SessionState>,
     pinned: Arc<Mutex<HashMap<Path, Entry>>>,
+    read: Arc<Mutex<HashSet<Path>>>,
     files: Arc<Mutex<Vec<PathBuf>>>,
     /// The views whose queries are being planned, outermost first.
     views: Vec<Path>,
@@ -41,6 +42,7 @@ impl Relations {
             catalog,
             session: Arc::new(session),
             pinned: Arc::default(),
+            read: Arc::default(),
             files: Arc::default(),
             views: Vec::new(),
             home: None,
@@ -80,6 +82,11 @@ impl Relations {
         )
     }
 
+    /// Whether a query planned so far reads `table`.
+    pub fn is_read(&self, table: &Table) -> bool {
+        self.read.lock().contains(table.folder())
+    }
+
     pub async fn plan_stored(&self, query: &StoredQuery) -> Result<LogicalPlan> {
         let front_end =
             FrontEnd { session: &self.session, catalog: self, directory: &query.directory };
@@ -117,6 +124,7 @@ impl hindsql_sql::Catalog for Relations {
             name
         };
         let Entry { table, state } = self.get(name).await?;
+        self.read.lock().insert(table.folder().clone());
         if self.views.contains(table.folder()) {
             return plan_err!("the view {name} would read itself");
         }

@@ -45,7 +45,8 @@ impl Execution {
     ) -> Result<LogicalPlan> {
         let Entry { table, state } = self.plain_table(name).await?;
         let rows = self.front_end().insert_rows(&state.schema, columns, by_name, query).await?;
-        plan_write(PlainWrite { table, mode: WriteMode::Insert(state) }, rows)
+        let mode = WriteMode::Insert { base: state, reads_table: self.relations.is_read(&table) };
+        plan_write(PlainWrite { table, mode }, rows)
     }
 
     pub(super) async fn plan_update(

@@ -162,3 +162,19 @@ async fn copy_writes_a_whole_file_or_none() {
         assert_eq!(std::fs::read_to_string(folder.folder.path().join("out")).unwrap(), content);
     }
 }
+
+#[tokio::test]
+async fn a_cast_that_reorders_values_prunes_no_file_or_table() {
+    let folder = Folder::new();
+    let query = "SELECT * FROM (VALUES (TIMESTAMP '2020-01-01 23:00:00', -5), ('2020-01-02 12:00:00', 0), ('2020-01-03 01:00:00', 7)) t(at, n)";
+    folder.copy(query, "t.parquet").await;
+    rows(&folder.db, &format!("CREATE TABLE t AS {query}")).await;
+    for source in ["t".to_owned(), folder.path("t.parquet")] {
+        for filter in ["at::TIME = TIME '12:00:00'", "n::BOOLEAN = false"] {
+            assert_eq!(
+                rows(&folder.db, &format!("SELECT n FROM {source} WHERE {filter}")).await,
+                ["0"]
+            );
+        }
+    }
+}

@@ -71,3 +71,13 @@ async fn one_of_several_creators_wins() {
             .all(|error| error.contains("already exists"))
     );
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn an_insert_that_read_its_table_is_redone() {
+    let folder = tempfile::tempdir().unwrap();
+    let storage = Storage::local(folder.path()).unwrap();
+    rows(&open(&storage), "CREATE TABLE t (n BIGINT); CREATE VIEW v AS FROM t").await;
+    let next = |_| "INSERT INTO t SELECT count(*) FROM v;".repeat(5);
+    assert!(race(&storage, next).await.iter().all(Result::is_ok));
+    assert_eq!(rows(&open(&storage), "SELECT count(DISTINCT n), max(n) FROM t").await, ["20,19"]);
+}

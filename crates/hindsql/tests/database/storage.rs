@@ -177,3 +177,35 @@ async fn a_newer_format_is_refused() {
         .unwrap();
     assert_fails(&open(&storage), "FROM t", &["newer format"]).await;
 }
+
+#[tokio::test]
+async fn a_table_that_is_only_ever_replaced_is_swept_too() {
+    let (storage, clock) = test_storage();
+    for _ in 0..5 {
+        rows(&open(&storage), "CREATE OR REPLACE TABLE t AS SELECT 1 AS n").await;
+        clock.advance(2 * DAY);
+    }
+    assert_eq!(paths(&storage, "part-").await.len(), 2);
+}
+
+#[tokio::test]
+async fn an_open_handle_notices_another_table_in_its_folder() {
+    let storage = Storage::in_memory();
+    let db = open(&storage);
+    rows(&db, "CREATE TABLE t AS SELECT 'old' AS v").await;
+    for path in paths(&storage, "").await {
+        storage.store.delete(&path.into()).await.unwrap();
+    }
+    rows(&open(&storage), "CREATE TABLE t AS SELECT 'new' AS v").await;
+    assert_eq!(rows(&db, "FROM t").await, ["new"]);
+}
+
+#[tokio::test]
+async fn a_type_that_the_log_could_not_hold_is_refused() {
+    let storage = Storage::in_memory();
+    let nested =
+        |depth| format!("CREATE TABLE t (s {}INT{})", "STRUCT(a ".repeat(depth), ")".repeat(depth));
+    assert_fails(&open(&storage), &nested(33), &["more than 32 deep"]).await;
+    rows(&open(&storage), &nested(32)).await;
+    assert_eq!(rows(&open(&storage), "SELECT count(*) FROM t").await, ["0"]);
+}

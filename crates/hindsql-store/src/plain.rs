@@ -1,4 +1,7 @@
-//! Writing a query's rows to a plain table, in one commit.
+//! Plain tables, a bag of rows with no key: writing a query's rows to one, in one commit.
+//!
+//! An update or a delete is given the ids of its rows, selected through
+//! [`TableScan::with_row_ids`](crate::TableScan::with_row_ids).
 
 use std::fmt;
 use std::sync::Arc;
@@ -29,7 +32,12 @@ pub enum WriteMode {
         schema: Arc<TableSchema>,
     },
     /// Append them.
-    Insert(Arc<TableState>),
+    Insert {
+        /// The table's state.
+        base: Arc<TableState>,
+        /// Whether they were computed from it, and so must be again if another writer comes first.
+        reads_table: bool,
+    },
     /// Each is the new values of the table's columns, then the id of the row that they replace.
     Update(Arc<TableState>),
     /// Each is the id of a row to delete.
@@ -49,7 +57,7 @@ impl PlainWrite {
     fn operation(&self) -> &'static str {
         match self.mode {
             WriteMode::Create { .. } => "CREATE TABLE",
-            WriteMode::Insert(_) => "INSERT",
+            WriteMode::Insert { .. } => "INSERT",
             WriteMode::Update(_) => "UPDATE",
             WriteMode::Delete(_) => "DELETE",
         }
@@ -135,10 +143,10 @@ impl TableWrite for PlainWrite {
             WriteMode::Create { base, name, schema } => {
                 Transaction::create(&self.table, base, (&name, Kind::Table), schema, workers)
             }
-            WriteMode::Insert(base) => {
+            WriteMode::Insert { base, reads_table: false } => {
                 Transaction::begin(&self.table, base, workers).only_appending()
             }
-            WriteMode::Update(base) | WriteMode::Delete(base) => {
+            WriteMode::Insert { base, .. } | WriteMode::Update(base) | WriteMode::Delete(base) => {
                 Transaction::begin(&self.table, base, workers)
             }
         };
