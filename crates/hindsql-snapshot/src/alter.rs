@@ -21,8 +21,8 @@ impl Snapshot {
     /// Applies `changes` to the options, and replaces the stored query if `query` is given.
     ///
     /// The options must make sense for `source`, the columns of the query that will now be stored.
-    /// Without it they are checked against the table's columns. No column is added or widened
-    /// until a run brings it.
+    /// Unless that is a new one, the table's own columns will also do. No column is added or
+    /// widened until a run brings it.
     pub async fn alter(
         &self,
         planner: &dyn Planner,
@@ -41,8 +41,15 @@ impl Snapshot {
         let meta = config.meta(&options);
         let schema = self.schema_under(&meta)?;
         let stored = self.data_columns()?;
-        let (_, source) = meta.follow(Some(&schema), source.unwrap_or(&stored))?;
-        Bound::new(planner, &options, &source)?;
+        let fits = |source: &Schema| {
+            Bound::new(planner, &options, &meta.follow(Some(&schema), source)?.1).map(drop)
+        };
+        match source.map(fits) {
+            None => fits(&stored)?,
+            // Runs may have been given other queries than the stored one.
+            Some(Err(_)) if query.is_none() && fits(&stored).is_ok() => {}
+            Some(outcome) => outcome?,
+        }
         if let Some(never) = config.open_end.filter(|_| config.open_end != self.config.open_end) {
             self.check_ends_before(planner, never).await?;
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray,
+    new_null_array,
 };
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
 use datafusion::arrow::datatypes::{
@@ -132,9 +133,7 @@ pub(crate) fn with_columns(
     let column = |field: &Arc<Field>| {
         let given = given.iter().find(|(name, _)| *name == field.name()).map(|(_, array)| array);
         let found = given.or_else(|| rows.column_by_name(field.name())).cloned();
-        found.unwrap_or_else(|| {
-            datafusion::arrow::array::new_null_array(field.data_type(), rows.num_rows())
-        })
+        found.unwrap_or_else(|| new_null_array(field.data_type(), rows.num_rows()))
     };
     Ok(RecordBatch::try_new(Arc::clone(schema), schema.fields().iter().map(column).collect())?)
 }

@@ -3,12 +3,13 @@
 //! The text forms are Snowflake's, so that a history moved from dbt there keeps its ids.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use chrono::{Datelike, NaiveDate};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
+use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type, TimestampMicrosecondType};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::error::Result;
 use md5_many::md5_many;
@@ -56,7 +57,7 @@ fn to_hex(bytes: &[u8]) -> Vec<u8> {
 fn as_text_source(part: &ArrayRef) -> Result<ArrayRef> {
     Ok(match part.data_type() {
         DataType::Utf8 | DataType::LargeUtf8 | DataType::Null => cast(part, &DataType::Utf8View)?,
-        DataType::Timestamp(..) => std::sync::Arc::new(to_micros(part)?),
+        DataType::Timestamp(..) => Arc::new(to_micros(part)?),
         DataType::Float32 => cast(part, &DataType::Float64)?,
         whole if whole.is_integer() && *whole != DataType::UInt64 => cast(part, &DataType::Int64)?,
         _ => part.clone(),
@@ -84,9 +85,7 @@ fn part_writer(part: &ArrayRef) -> Result<PartWriter<'_>> {
             })
         }
         DataType::Timestamp(..) => {
-            let values = part
-                .as_primitive::<datafusion::arrow::datatypes::TimestampMicrosecondType>()
-                .values();
+            let values = part.as_primitive::<TimestampMicrosecondType>().values();
             infallible(|row, text| write_time(values[row], text))
         }
         DataType::Float64 => {
@@ -152,8 +151,6 @@ pub(crate) fn time_text(micros: i64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use chrono::DateTime;
     use md5::{Digest, Md5};
 

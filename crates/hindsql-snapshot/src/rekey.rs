@@ -9,7 +9,7 @@ use datafusion::common::{DFSchema, exec_err};
 use datafusion::dataframe::DataFrame;
 use datafusion::error::Result;
 use datafusion::functions_window::expr_fn::lead;
-use datafusion::logical_expr::{ExprFunctionExt, ExprSchemable, ident, lit};
+use datafusion::logical_expr::{Expr, ExprFunctionExt, ExprSchemable, ident, lit};
 use futures::TryStreamExt;
 use hindsql_store::Transaction;
 use hindsql_store::keys::{Derived, key_text};
@@ -40,7 +40,7 @@ impl Snapshot {
         let gone_schema = gone_columns(&self.rows.state().schema, key.inputs(), names);
 
         // Adding zero makes -0 and 0 one key.
-        let same_key = |part: datafusion::logical_expr::Expr| {
+        let same_key = |part: Expr| {
             Ok(if part.get_type(&stored)?.is_floating() { part + lit(0.0) } else { part })
         };
         let next_start = lead(ident(&names.valid_from), Some(1), None)

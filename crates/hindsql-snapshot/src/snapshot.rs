@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::common::{ScalarValue, TableReference, plan_datafusion_err, plan_err};
 use datafusion::dataframe::DataFrame;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
@@ -188,7 +188,7 @@ impl Snapshot {
     }
 
     pub(crate) fn plan_scan(&self) -> Result<LogicalPlanBuilder> {
-        let name = datafusion::common::TableReference::bare(self.rows.state().name.as_str());
+        let name = TableReference::bare(self.rows.state().name.as_str());
         LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(self.rows.clone())), None)
     }
 }

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::DataFusionError;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -79,8 +80,7 @@ impl Database {
     /// Opens the database in `folder`, creating the folder if it is missing.
     pub fn open(folder: impl AsRef<Path>, options: Options) -> Result<Self> {
         let storage = Storage::local(folder.as_ref())?;
-        let folder =
-            folder.as_ref().canonicalize().map_err(datafusion::error::DataFusionError::from)?;
+        let folder = folder.as_ref().canonicalize().map_err(DataFusionError::from)?;
         Self::with_storage(
             &folder.file_stem().unwrap_or_default().to_string_lossy(),
             storage,

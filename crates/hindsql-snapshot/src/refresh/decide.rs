@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray, UInt32Array,
 };
-use datafusion::arrow::compute::{take_arrays, take_record_batch};
+use datafusion::arrow::compute::{take, take_arrays, take_record_batch};
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
 use hindsql_store::keys::{MatchHandler, Matches, Slot};
@@ -148,7 +148,7 @@ impl Decider {
                 .map(|v| self.start(v, dates.value(v.row as usize), matches))
                 .collect();
             let chosen: UInt32Array = versions.iter().map(|version| version.row).collect();
-            let dates = datafusion::arrow::compute::take(&dates, &chosen, None)?;
+            let dates = take(&dates, &chosen, None)?;
             (
                 take_record_batch(batch, &chosen)?,
                 take_arrays(&matches.keys, &chosen, None)?,

@@ -26,6 +26,7 @@ use hindsql_store::same_name;
 use hindsql_store::types::{logical, sql_name, widened};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use parquet::basic::LogicalType;
+use parquet::file::metadata::ParquetMetaData;
 
 use crate::functions::uuid_text;
 
@@ -89,24 +90,34 @@ async fn read_footer(session: &SessionState, path: PathBuf) -> Result<Footer> {
         Ok((object, metadata, schema))
     };
     let (object, metadata, schema) = read.await.map_err(|cause| unreadable(&path, cause))?;
-    let rows: i64 = metadata.row_groups().iter().map(|group| group.num_rows()).sum();
-    if rows > 0 && metadata.file_metadata().num_rows() == 0 {
-        return exec_err!(
-            "{} says that it has no rows, but holds {rows}; export it again",
-            path.display()
-        );
-    }
+    let rows = checked_rows(&metadata).map_err(|cause| unreadable(&path, cause))?;
     let roots = metadata.file_metadata().schema().get_fields().iter();
     let uuids =
         roots.filter(|root| root.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid));
     let uuid_columns = uuids.map(|root| root.name().to_owned()).collect();
-    Ok(Footer {
-        path,
-        object,
-        schema: transform_schema_to_view(&schema),
-        rows: rows as usize,
-        uuid_columns,
-    })
+    Ok(Footer { path, object, schema: transform_schema_to_view(&schema), rows, uuid_columns })
+}
+
+/// The file's row count, if its footer is of one mind. Otherwise the reader could return fewer
+/// rows than there are, or panic.
+fn checked_rows(footer: &ParquetMetaData) -> Result<usize> {
+    let rows = footer
+        .row_groups()
+        .iter()
+        .try_fold(0_i64, |rows, group| rows.checked_add(group.num_rows()));
+    if rows != Some(footer.file_metadata().num_rows()) {
+        return exec_err!("its footer and its row groups give different row counts");
+    }
+    let mut chunks = footer.row_groups().iter().flat_map(|group| group.columns());
+    let is_negative = chunks.any(|chunk| {
+        chunk
+            .dictionary_page_offset()
+            .unwrap_or(chunk.data_page_offset())
+            .min(chunk.compressed_size())
+            < 0
+    });
+    let rows = usize::try_from(footer.file_metadata().num_rows()).ok().filter(|_| !is_negative);
+    rows.ok_or_else(|| exec_datafusion_err!("its footer holds a negative size"))
 }
 
 /// Every column of any file, in a type that holds it in all of them.

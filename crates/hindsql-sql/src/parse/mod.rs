@@ -32,7 +32,6 @@ pub struct Script<'a> {
     cursor: (Location, usize),
 }
 
-// The parser holds a `&dyn Dialect` and an `Rc`, so callers collect statements before they await.
 impl Iterator for Script<'_> {
     type Item = Result<Statement>;
 
@@ -172,7 +171,7 @@ impl<'a> Script<'a> {
         self.word("WITH");
         let option = |script: &mut Self| {
             let name = script.name()?;
-            script.parser.consume_token(&Token::Eq).then_some(());
+            let _ = script.parser.consume_token(&Token::Eq);
             let is_bare = matches!(script.parser.peek_token().token, Token::Comma | Token::RParen);
             Ok((name, if is_bare { "true".to_owned() } else { script.plain_value()? }))
         };

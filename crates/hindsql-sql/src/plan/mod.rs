@@ -27,7 +27,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use context::Context;
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
 use datafusion::common::DFSchema;
 use datafusion::datasource::provider_as_source;
@@ -146,7 +146,7 @@ impl Planner for FrontEnd<'_> {
     fn expression(&self, sql: &str, columns: &DFSchema) -> Result<Expr> {
         let mut expression = parse_expression(sql)?;
         clauses::prepare(&mut expression, self.session)?;
-        Spellings::unify(&mut expression, [columns.as_arrow() as &Schema])?;
+        Spellings::unify(&mut expression, [columns.as_arrow()])?;
         let context = Context::new(self.session, HashMap::new());
         let expression =
             SqlToRel::new(&context).sql_to_expr(expression, columns, &mut PlannerContext::new())?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::plan_datafusion_err;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{DataType as Sql, ExactNumberInfo, TimezoneInfo};
 use hindsql_store::types::time_unit;
@@ -20,10 +20,7 @@ impl TypePlanner for Types {
             let unit = unit.ok_or_else(|| {
                 plan_datafusion_err!("{name} is too fine: a timestamp has at most 9 digits")
             })?;
-            Ok::<_, datafusion::error::DataFusionError>(Timestamp(
-                unit,
-                has_zone.then(|| "UTC".into()),
-            ))
+            Ok::<_, DataFusionError>(Timestamp(unit, has_zone.then(|| "UTC".into())))
         };
         let data_type = match name {
             Sql::Timestamp(digits, zone) => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::BatchCoalescer;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
@@ -149,7 +149,6 @@ impl NewKeys {
 
 /// The memory that `batch` uses, not counting the rest of pages that it shares with others.
 fn used_bytes(batch: &RecordBatch) -> usize {
-    use datafusion::arrow::array::AsArray;
     let bytes = |array: &ArrayRef| match array.as_string_view_opt() {
         Some(text) => size_of_val(&**text.views()) + text.total_buffer_bytes_used(),
         None => array

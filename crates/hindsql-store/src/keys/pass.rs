@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::take_arrays;
 use datafusion::arrow::util::bit_iterator::BitIndexIterator;
 use datafusion::common::exec_err;
@@ -168,7 +169,7 @@ impl Pass {
                 seen.iter_mut().zip(record).for_each(|(a, b)| *a |= b);
             }
             if self.matcher.sides[side].report_missing {
-                let unseen = !&datafusion::arrow::buffer::BooleanBuffer::new(seen.into(), 0, rows);
+                let unseen = !&BooleanBuffer::new(seen.into(), 0, rows);
                 let missing =
                     segment.live.as_ref().map_or_else(|| unseen.clone(), |live| live & &unseen);
                 outcome.missing.extend(missing.set_indices().map(|row| segment.row_id(row)));

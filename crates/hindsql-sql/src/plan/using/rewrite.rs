@@ -1,209 +1,20 @@
-//! `JOIN ... USING` and `NATURAL JOIN`, rewritten to `ON`.
-//!
-//! The column that such a join shares is the left side's, the right side's in a right join, and
-//! whichever is not NULL in a full join. DataFusion instead takes the left one, or for `*` that of
-//! the table first in the alphabet, so an outer join loses its keys:
-//!
-//! ```text
-//! SELECT * FROM z FULL JOIN a USING (id) WHERE id > 1
-//! SELECT z.* REPLACE (coalesce(z.id, a.id) AS id), a.* EXCLUDE (id)
-//! FROM z FULL JOIN a ON z.id = a.id WHERE coalesce(z.id, a.id) > 1
-//! ```
-//!
-//! The rewrite needs each table's columns, which only planning gives. So the tables are marked, and
-//! a trial planning runs just until a [`Probe`] has seen one whole `FROM`; then the next.
+//! Spelling out the joins, names and `*` of a `SELECT` whose tables' columns are known.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 
 use datafusion::common::{Column, not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
-use datafusion::logical_expr::planner::{
-    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
-};
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, ExcludeSelectItem, Expr, FunctionArg, FunctionArguments, Ident, JoinConstraint,
-    JoinOperator, OrderByKind, Query, ReplaceSelectElement, ReplaceSelectItem, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut,
-    VisitorMut, WildcardAdditionalOptions,
+    OrderByKind, Query, ReplaceSelectElement, ReplaceSelectItem, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, TableFactor, TableWithJoins, VisitMut, VisitorMut,
+    WildcardAdditionalOptions,
 };
 
-use super::walk::{Step, step, walk};
+use super::probe::marked;
+use super::{Keeps, constraint, tables};
 use crate::parse::parse_expression;
-
-const MARK: &str = "#probed";
-/// Ends the mark of a `FROM`'s last table.
-const LAST: &str = "!";
-
-/// A join's constraint, and which of its sides give it rows and columns.
-pub(super) fn constraint(operator: &mut JoinOperator) -> Option<(&mut JoinConstraint, Keeps)> {
-    use JoinOperator::*;
-    Some(match operator {
-        Join(on) | Inner(on) | Left(on) | LeftOuter(on) | CrossJoin(on) => (on, Keeps::Left),
-        Right(on) | RightOuter(on) => (on, Keeps::Right),
-        FullOuter(on) => (on, Keeps::Both),
-        Semi(on) | LeftSemi(on) | Anti(on) | LeftAnti(on) => (on, Keeps::OnlyLeft),
-        RightSemi(on) | RightAnti(on) => (on, Keeps::OnlyRight),
-        _ => return None,
-    })
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Keeps {
-    Left,
-    Right,
-    Both,
-    OnlyLeft,
-    OnlyRight,
-}
-
-fn shares_columns(table: &mut TableWithJoins) -> bool {
-    let nested = |factor: &mut TableFactor| matches!(factor, TableFactor::NestedJoin { table_with_joins, .. } if shares_columns(&mut table_with_joins.clone()));
-    nested(&mut table.relation)
-        || table.joins.iter_mut().any(|join| {
-            nested(&mut join.relation)
-                || matches!(
-                    constraint(&mut join.join_operator),
-                    Some((JoinConstraint::Using(_) | JoinConstraint::Natural, _))
-                )
-        })
-}
-
-fn alias(name: String) -> Option<TableAlias> {
-    Some(TableAlias { explicit: true, name: Ident::new(name), columns: Vec::new(), at: None })
-}
-
-/// Rewrites every such join in `query`. `plan` is DataFusion's planner, set to call `probe`.
-pub(super) fn spell_out<T>(
-    query: &mut Box<Query>,
-    probe: &Probe,
-    plan: impl Fn(Box<Query>) -> Result<T>,
-) -> Result<()> {
-    let mut marker = Marker { tables: 0, selects: 0 };
-    walk(query, &mut marker)?;
-    while marker.selects > 0 {
-        let mut trial = query.clone();
-        walk(&mut trial, &mut Unjoiner)?;
-        let outcome = plan(trial);
-        let columns = std::mem::take(&mut *probe.0.lock().unwrap_or_else(PoisonError::into_inner));
-        // More than one if they are in different branches of a UNION.
-        let seen = columns.keys().filter(|mark| mark.ends_with(LAST)).count();
-        if seen == 0 {
-            return outcome.and(not_impl_err!("a join with USING is not supported here; use ON"));
-        }
-        walk(query, &mut Rewriter { columns })?;
-        marker.selects -= seen;
-    }
-    Ok(())
-}
-
-/// The tables of a `FROM`, left to right, through parentheses.
-fn tables<'a>(from: impl IntoIterator<Item = &'a mut TableWithJoins>) -> Vec<&'a mut TableFactor> {
-    let factors = from.into_iter().flat_map(|table| {
-        [&mut table.relation]
-            .into_iter()
-            .chain(table.joins.iter_mut().map(|join| &mut join.relation))
-    });
-    let flatten = |factor: &'a mut TableFactor| match factor {
-        TableFactor::NestedJoin { table_with_joins, alias: None } => {
-            tables([&mut **table_with_joins])
-        }
-        other => vec![other],
-    };
-    factors.flat_map(flatten).collect()
-}
-
-/// Wraps each table of each `SELECT` that has such a join in a numbered mark.
-struct Marker {
-    tables: usize,
-    selects: usize,
-}
-
-impl VisitorMut for Marker {
-    type Break = DataFusionError;
-
-    fn post_visit_select(&mut self, select: &mut Select) -> Step {
-        if !select.from.iter_mut().any(shares_columns) {
-            return Step::Continue(());
-        }
-        self.selects += 1;
-        let mut tables = tables(&mut select.from).into_iter().peekable();
-        while let Some(table) = tables.next() {
-            self.tables += 1;
-            match table {
-                TableFactor::NestedJoin { table_with_joins, .. }
-                    if shares_columns(&mut table_with_joins.clone()) =>
-                {
-                    return step(not_impl_err!(
-                        "a join with USING cannot have an alias; make it a subquery"
-                    ));
-                }
-                TableFactor::Derived { alias: name @ None, .. }
-                | TableFactor::UNNEST { alias: name @ None, .. } => {
-                    *name = alias(format!("#{}", self.tables));
-                }
-                _ => {}
-            }
-            let mark =
-                format!("{MARK}{}{}", self.tables, if tables.peek().is_none() { LAST } else { "" });
-            let table_with_joins =
-                Box::new(TableWithJoins { relation: table.clone(), joins: Vec::new() });
-            *table = TableFactor::NestedJoin { table_with_joins, alias: alias(mark) };
-        }
-        Step::Continue(())
-    }
-}
-
-/// Turns each marked `FROM` into a plain list of its tables, which cannot fail to plan.
-struct Unjoiner;
-
-impl VisitorMut for Unjoiner {
-    type Break = DataFusionError;
-
-    fn post_visit_select(&mut self, select: &mut Select) -> Step {
-        if select.from.iter_mut().any(shares_columns) {
-            let alone = |table: &mut TableFactor| TableWithJoins {
-                relation: table.clone(),
-                joins: Vec::new(),
-            };
-            select.from = tables(&mut select.from).into_iter().map(alone).collect();
-        }
-        Step::Continue(())
-    }
-}
-
-/// A mark's name, and the table inside it.
-fn marked(factor: &TableFactor) -> Option<(&String, &TableFactor)> {
-    let TableFactor::NestedJoin { table_with_joins, alias: Some(alias) } = factor else {
-        return None;
-    };
-    alias.name.value.starts_with(MARK).then_some((&alias.name.value, &table_with_joins.relation))
-}
-
-/// Notes the columns of each marked table as DataFusion plans it.
-#[derive(Debug, Default)]
-pub(super) struct Probe(Mutex<HashMap<String, Vec<Column>>>);
-
-impl RelationPlanner for Probe {
-    fn plan_relation(
-        &self,
-        factor: TableFactor,
-        context: &mut dyn RelationPlannerContext,
-    ) -> Result<RelationPlanning> {
-        let Some((mark, table)) = marked(&factor) else {
-            return Ok(RelationPlanning::Original(Box::new(factor)));
-        };
-        let plan = context.plan(table.clone())?;
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(mark.clone(), plan.schema().columns());
-        if mark.ends_with(LAST) {
-            return plan_err!("the trial has seen enough");
-        }
-        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
-    }
-}
+use crate::plan::walk::{Step, step, walk};
 
 /// A column of one of a `FROM`'s tables.
 struct Visible {
@@ -229,8 +40,8 @@ impl Visible {
 }
 
 /// Unmarks and rewrites the `SELECT` whose tables' columns are known.
-struct Rewriter {
-    columns: HashMap<String, Vec<Column>>,
+pub(super) struct Rewriter {
+    pub columns: HashMap<String, Vec<Column>>,
 }
 
 impl VisitorMut for Rewriter {
@@ -392,25 +203,30 @@ fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
 
 /// Replaces the bare names of shared columns in `tree`, but not inside its subqueries.
 fn resolve(tree: &mut impl VisitMut, visible: &[Visible]) -> Result<()> {
-    struct Resolver<'a>(&'a [Visible], usize);
+    struct Resolver<'a> {
+        visible: &'a [Visible],
+        depth: usize,
+    }
     impl VisitorMut for Resolver<'_> {
         type Break = DataFusionError;
 
         fn pre_visit_query(&mut self, _: &mut Query) -> Step {
-            self.1 += 1;
+            self.depth += 1;
             Step::Continue(())
         }
 
         fn post_visit_query(&mut self, _: &mut Query) -> Step {
-            self.1 -= 1;
+            self.depth -= 1;
             Step::Continue(())
         }
 
         fn post_visit_expr(&mut self, expression: &mut Expr) -> Step {
-            if let (Expr::Identifier(name), 0) = (&expression, self.1) {
+            if let (Expr::Identifier(name), 0) = (&expression, self.depth) {
                 // A name that another table also has stays, for DataFusion to call ambiguous.
-                let mut named =
-                    self.0.iter().filter(|each| !each.hidden && each.column.name == name.value);
+                let mut named = self
+                    .visible
+                    .iter()
+                    .filter(|each| !each.hidden && each.column.name == name.value);
                 if let (Some(Visible { shared: Some(value), .. }), None) =
                     (named.next(), named.next())
                 {
@@ -420,7 +236,7 @@ fn resolve(tree: &mut impl VisitMut, visible: &[Visible]) -> Result<()> {
             Step::Continue(())
         }
     }
-    walk(tree, &mut Resolver(visible, 0))
+    walk(tree, &mut Resolver { visible, depth: 0 })
 }
 
 /// `*` as a `table.*` for each table, with the user's `EXCLUDE` and `REPLACE` shared out among them.
