@@ -1,10 +1,12 @@
 //! Scalar functions of our own: those that users call, and those that rewrites put in.
 
+mod checked;
 mod times;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+pub(crate) use checked::checked;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Float64Type};

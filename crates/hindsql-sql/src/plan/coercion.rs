@@ -3,12 +3,13 @@
 //! `meeting` has those between operands. Of the others:
 //! - A cast to an integer rounds, where Arrow's cuts.
 //! - A timestamp as text has a space in it, not a `T`. Keys are hashed from such text.
+//! - Integer arithmetic fails on overflow, and a date plus an interval is a timestamp.
 //! - Some casts are hidden from the optimizer, which would draw false conclusions from them.
 //! - A struct's fields match in any case, where DataFusion would fill them with NULL.
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
@@ -17,7 +18,7 @@ use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, Union, lit,
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, Union, binary_expr, lit,
 };
 use hindsql_store::same_name;
 use hindsql_store::types::cast_keeps_order;
@@ -104,11 +105,44 @@ pub(super) fn rewrite_expression(
             },
             _ => false,
         };
-        Ok(match hidden_cast(&expression, columns) {
-            Some(hidden) => Transformed::yes(hidden),
-            None => Transformed::new_transformed(expression, changed),
-        })
+        Ok(
+            match hidden_cast(&expression, columns)
+                .or_else(|| exact_arithmetic(&expression, columns))
+            {
+                Some(replacement) => Transformed::yes(replacement),
+                None => Transformed::new_transformed(expression, changed),
+            },
+        )
     })
+}
+
+/// A replacement for `expression`, if it is arithmetic whose result could be cut to fit its type.
+fn exact_arithmetic(expression: &Expr, columns: &DFSchema) -> Option<Expr> {
+    use DataType::{Date32, Duration, Interval};
+    let Expr::BinaryExpr(BinaryExpr {
+        left,
+        op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
+        right,
+    }) = expression
+    else {
+        return None;
+    };
+    let [left_as, right_as] = [left, right]
+        .map(|operand| move |to: &DataType| (**operand).clone().cast_to(to, columns).ok());
+    let timestamp = DataType::Timestamp(TimeUnit::Microsecond, None);
+    match (left.get_type(columns).ok()?, right.get_type(columns).ok()?) {
+        (Date32, span @ (Interval(_) | Duration(_))) => {
+            Some(binary_expr(left_as(&timestamp)?, *op, right_as(&span)?))
+        }
+        (span @ (Interval(_) | Duration(_)), Date32) => {
+            Some(binary_expr(left_as(&span)?, *op, right_as(&timestamp)?))
+        }
+        (a, b) if a.is_integer() && b.is_integer() => {
+            let to = expression.get_type(columns).ok().filter(DataType::is_integer)?;
+            Some(functions::checked(left_as(&to)?, *op, right_as(&to)?, to))
+        }
+        _ => None,
+    }
 }
 
 /// `expression` as a function, if it is a cast that the optimizer must not see through: it would
