@@ -59,6 +59,7 @@ async fn run_file(file: &Path, database: Database, tally: &mut Tally) -> Result<
     let connection = Connection { database, expected: Arc::default() };
     let mut runner = Runner::new(|| async { Ok(connection.clone()) });
     runner.with_validator(same_rows);
+    runner.with_column_validator(|actual, expected| actual.len() == expected.len());
     for record in records {
         let (letters, results) = match &record {
             Record::Halt { .. } => break,
