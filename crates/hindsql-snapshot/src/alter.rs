@@ -8,9 +8,9 @@ use datafusion::common::{ScalarValue, plan_err};
 use datafusion::dataframe::DataFrame;
 use datafusion::error::Result;
 use datafusion::logical_expr::{ident, lit};
-use hindsql_store::{Column, Group, StoredQuery, TableSchema, Transaction};
+use hindsql_store::{Column, Group, Planner, StoredQuery, TableSchema, Transaction};
 
-use crate::binding::{Bound, Planner};
+use crate::binding::Bound;
 use crate::columns::{Meta, deletion_marks, with_columns};
 use crate::ids::time_text;
 use crate::options::Options;

@@ -7,49 +7,32 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, SchemaError, plan_datafusion_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, ExprSchemable, Volatility, ident};
 use hindsql_store::keys::Derived;
 use hindsql_store::types::sql_name;
-use hindsql_store::{same_name, suggest};
+use hindsql_store::{Planner, same_name, suggest};
 
 use crate::columns::{is_time, to_micros};
 use crate::options::{Options, Strategy};
 
-/// A session, and the SQL dialect in which its users write expressions.
-pub trait Planner: Sync {
-    /// The session that plans and runs the work.
-    fn session(&self) -> &SessionState;
-
-    /// Parses one expression over `columns`.
-    fn expression(&self, sql: &str, columns: &DFSchema) -> Result<Expr>;
-
-    /// The value of an expression that names no column, as a time in microseconds since 1970.
-    fn time(&self, sql: &str) -> Result<i64> {
-        let none = Arc::new(Schema::empty());
-        let expression =
-            Derived::plan(self.session(), &none, vec![self.expression(sql, &DFSchema::empty())?])?;
-        let one_row = RecordBatch::try_new_with_options(
-            none,
-            Vec::new(),
-            &RecordBatchOptions::new().with_row_count(Some(1)),
-        )?;
-        match expression.evaluate(&one_row)?.first() {
-            Some(value) if is_time(value.data_type()) && value.logical_null_count() == 0 => {
-                Ok(to_micros(value)?.value(0))
-            }
-            _ => plan_err!("{sql} is not a date or a timestamp"),
+/// The value of an expression that names no column, as a time in microseconds since 1970.
+pub fn time_of(planner: &dyn Planner, sql: &str) -> Result<i64> {
+    let none = Arc::new(Schema::empty());
+    let expression = Derived::plan(
+        planner.session(),
+        &none,
+        vec![planner.expression(sql, &DFSchema::empty())?],
+    )?;
+    let one_row = RecordBatch::try_new_with_options(
+        none,
+        Vec::new(),
+        &RecordBatchOptions::new().with_row_count(Some(1)),
+    )?;
+    match expression.evaluate(&one_row)?.first() {
+        Some(value) if is_time(value.data_type()) && value.logical_null_count() == 0 => {
+            Ok(to_micros(value)?.value(0))
         }
-    }
-}
-
-impl Planner for SessionState {
-    fn session(&self) -> &SessionState {
-        self
-    }
-
-    fn expression(&self, sql: &str, columns: &DFSchema) -> Result<Expr> {
-        self.create_logical_expr(sql, columns)
+        _ => plan_err!("{sql} is not a date or a timestamp"),
     }
 }
 
@@ -174,8 +157,7 @@ pub(crate) fn open_end(planner: &dyn Planner, text: &str) -> Result<i64> {
         {
             plan_err!("dbt_valid_to_current ({text}) must be a fixed time, such as '9999-12-31'")
         }
-        Err(_) => planner
-            .time(text)
+        Err(_) => time_of(planner, text)
             .map_err(|cause| cause.context(format!("dbt_valid_to_current ({text})"))),
     }
 }

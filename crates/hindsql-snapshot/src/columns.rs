@@ -6,18 +6,16 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray,
     new_null_array,
 };
-use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{
     DataType, Field, Int64Type, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType,
 };
 use datafusion::common::{ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::error::Result;
-use hindsql_store::types::{sql_name, widened};
+use hindsql_store::types::{TIMESTAMP, sql_name, strict_cast, widened};
 use hindsql_store::{Column, TableSchema, same_name};
 
 use crate::options::MetaNames;
-
-pub(crate) const TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 /// What every version of one snapshot has beside the source's columns.
 #[derive(Debug, Clone)]
@@ -43,9 +41,9 @@ impl Meta {
         let text = DataType::Utf8View;
         let columns = [
             (id, &text),
-            (updated_at, &TIME),
-            (valid_from, &TIME),
-            (valid_to, &TIME),
+            (updated_at, &TIMESTAMP),
+            (valid_from, &TIMESTAMP),
+            (valid_to, &TIMESTAMP),
             (is_deleted, &text),
         ];
         let used = columns.into_iter().take(if self.marks_deletes { 5 } else { 4 });
@@ -165,12 +163,7 @@ pub(crate) fn to_micros(array: &ArrayRef) -> Result<TimestampMicrosecondArray> {
         DataType::Timestamp(TimeUnit::Millisecond, _) | DataType::Date64 => scaled(1000),
         DataType::Timestamp(TimeUnit::Second, _) => scaled(1_000_000),
         DataType::Date32 => scaled(86_400_000_000),
-        _ => {
-            let strict = CastOptions { safe: false, ..CastOptions::default() };
-            Ok(cast_with_options(array, &TIME, &strict)?
-                .as_primitive::<TimestampMicrosecondType>()
-                .clone())
-        }
+        _ => Ok(strict_cast(array, &TIMESTAMP)?.as_primitive::<TimestampMicrosecondType>().clone()),
     }
 }
 

@@ -56,7 +56,7 @@ mod rekey;
 mod snapshot;
 mod timeline;
 
-pub use binding::Planner;
+pub use binding::time_of;
 use hindsql_store::Group;
 pub use options::Setting;
 pub use refresh::Counts;

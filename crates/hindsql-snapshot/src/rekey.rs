@@ -11,10 +11,11 @@ use datafusion::error::Result;
 use datafusion::functions_window::expr_fn::lead;
 use datafusion::logical_expr::{Expr, ExprFunctionExt, ExprSchemable, ident, lit};
 use futures::TryStreamExt;
+use hindsql_store::Planner;
 use hindsql_store::Transaction;
 use hindsql_store::keys::{Derived, key_text};
 
-use crate::binding::{Planner, bind_comparable};
+use crate::binding::bind_comparable;
 use crate::columns::{column, gone_columns, to_micros, with_columns};
 use crate::{GONE, Snapshot};
 

@@ -13,10 +13,10 @@ use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableType, ident, lit,
 };
 use datafusion::physical_plan::ExecutionPlan;
-use hindsql_store::{Kind, StoredQuery, Table, TableScan, TableState, retry_conflicts};
+use hindsql_store::{Kind, Planner, StoredQuery, Table, TableScan, TableState, retry_conflicts};
 use serde::{Deserialize, Serialize};
 
-use crate::binding::{Planner, open_end};
+use crate::binding::open_end;
 use crate::columns::Meta;
 use crate::options::{HardDeletes, Options, Settings};
 use crate::refresh::{self, Refresh, RunTime, Target};

@@ -25,12 +25,12 @@ use datafusion::physical_plan::collect;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
 use hindsql_store::keys::{Derived, StoredSide};
 use hindsql_store::{
-    Kind, StoredQuery, Table, TableSchema, TableState, TableWrite, Transaction, physical_plan,
-    plan_write,
+    Kind, Planner, StoredQuery, Table, TableSchema, TableState, TableWrite, Transaction,
+    physical_plan, plan_write,
 };
 use run::Run;
 
-use crate::binding::{Bound, Planner};
+use crate::binding::Bound;
 use crate::columns::Meta;
 use crate::options::{HardDeletes, Options};
 use crate::snapshot::Config;

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 pub(crate) use checked::checked;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
-use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::utils::take_function_args;
 use datafusion::error::Result;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use hindsql_store::types::cast_exactly;
+use hindsql_store::types::{cast_exactly, strict_cast};
 pub(crate) use times::{clamp_to_nanoseconds, intervals, span_length, to_interval};
 use uuid::Uuid;
 
@@ -83,10 +83,6 @@ pub(crate) fn convert(value: Expr, to: DataType, tries: bool) -> Expr {
 /// A struct, or a list of them, with its fields spelt as in `to`.
 pub(crate) fn respell_fields(value: Expr, to: DataType) -> Expr {
     unary("respell_fields", to, cast_exactly).call(vec![value])
-}
-
-fn strict_cast(values: &dyn Array, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
 fn unary(name: &'static str, returns: DataType, kernel: Kernel) -> ScalarUDF {

@@ -11,10 +11,10 @@ use datafusion::arrow::datatypes::{
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ScalarUDF};
+use hindsql_store::types::{TIMESTAMP, strict_cast};
 
-use super::{strict_cast, unary};
+use super::unary;
 
-const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const DAY_NANOS: i64 = 86_400_000_000_000;
 

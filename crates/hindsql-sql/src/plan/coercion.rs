@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
@@ -21,7 +21,7 @@ use datafusion::logical_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, Union, binary_expr, lit,
 };
 use hindsql_store::same_name;
-use hindsql_store::types::cast_keeps_order;
+use hindsql_store::types::{TIMESTAMP, cast_keeps_order};
 
 use super::meeting::{align, align_compared, meet, meet_columns, meeting_type};
 use super::unifying::Unifying;
@@ -129,13 +129,12 @@ fn exact_arithmetic(expression: &Expr, columns: &DFSchema) -> Option<Expr> {
     };
     let [left_as, right_as] = [left, right]
         .map(|operand| move |to: &DataType| (**operand).clone().cast_to(to, columns).ok());
-    let timestamp = DataType::Timestamp(TimeUnit::Microsecond, None);
     match (left.get_type(columns).ok()?, right.get_type(columns).ok()?) {
         (Date32, span @ (Interval(_) | Duration(_))) => {
-            Some(binary_expr(left_as(&timestamp)?, *op, right_as(&span)?))
+            Some(binary_expr(left_as(&TIMESTAMP)?, *op, right_as(&span)?))
         }
         (span @ (Interval(_) | Duration(_)), Date32) => {
-            Some(binary_expr(left_as(&span)?, *op, right_as(&timestamp)?))
+            Some(binary_expr(left_as(&span)?, *op, right_as(&TIMESTAMP)?))
         }
         (a, b) if a.is_integer() && b.is_integer() => {
             let to = expression.get_type(columns).ok().filter(DataType::is_integer)?;

@@ -12,8 +12,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::{self, Ident, Query, SelectItem, SetExpr};
-use hindsql_snapshot::Planner;
-use hindsql_store::{Column, ROW_ID, TableScan, TableSchema, suggest};
+use hindsql_store::{Column, Planner, ROW_ID, TableScan, TableSchema, suggest};
 
 use super::FrontEnd;
 use crate::parse::parse_expression;

@@ -64,8 +64,12 @@ pub(super) fn align<'a>(
 ) -> bool {
     let operands: Vec<_> = operands.into_iter().collect();
     let types = types_of(&operands, columns);
-    let Some(to) = meeting_type(&types) else { return false };
-    operands.into_iter().zip(&types).for_each(|(operand, from)| meet(operand, from, &to, columns));
+    align_typed(operands, &types, columns)
+}
+
+fn align_typed(operands: Vec<&mut Expr>, types: &[DataType], columns: &DFSchema) -> bool {
+    let Some(to) = meeting_type(types) else { return false };
+    operands.into_iter().zip(types).for_each(|(operand, from)| meet(operand, from, &to, columns));
     true
 }
 
@@ -95,7 +99,7 @@ pub(super) fn align_compared<'a>(
             *operand = functions::clamp_to_nanoseconds(std::mem::take(operand), fine.clone());
         }
     } else {
-        return align(operands, columns);
+        return align_typed(operands, &types, columns);
     }
     true
 }

@@ -36,7 +36,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Query};
-use hindsql_snapshot::Planner;
+use hindsql_store::Planner;
 pub(crate) use operators::Operators;
 use relations::Relation;
 use spelling::Spellings;

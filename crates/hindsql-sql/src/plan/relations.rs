@@ -6,8 +6,8 @@ use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, TableAlias, TableFactor,
     TableVersion, VisitorMut, With,
 };
-use hindsql_snapshot::Planner;
-use hindsql_store::same_name;
+use hindsql_snapshot::time_of;
+use hindsql_store::{Planner, same_name};
 
 use super::walk::{Step, step, walk};
 use crate::TableName;
@@ -77,8 +77,7 @@ impl Relations<'_> {
         let as_of = match version.take() {
             None => None,
             Some(TableVersion::ForSystemTimeAsOf(time)) => Some(
-                self.planner
-                    .time(&time.to_string())
+                time_of(self.planner, &time.to_string())
                     .map_err(|cause| cause.context("FOR SYSTEM_TIME AS OF"))?,
             ),
             Some(other) => {
@@ -114,18 +113,17 @@ impl Relations<'_> {
                 known.unwrap_or(self.found.len())
             )];
             (*name, *args) = (ObjectName::from(vec![Ident::new(&key[0])]), None);
-            alias.get_or_insert(TableAlias {
-                explicit: true,
-                name: Ident::new(short_name),
-                columns: Vec::new(),
-                at: None,
-            });
+            alias.get_or_insert(table_alias(short_name));
         }
         if self.found.iter().all(|(known, _)| *known != key) {
             self.found.push((key, relation));
         }
         Ok(())
     }
+}
+
+pub(super) fn table_alias(name: String) -> TableAlias {
+    TableAlias { explicit: true, name: Ident::new(name), columns: Vec::new(), at: None }
 }
 
 /// Text in single quotes is a path; so, as in DuckDB, is a quoted name that ends like a data file's.

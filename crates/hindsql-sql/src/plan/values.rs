@@ -7,7 +7,7 @@ use datafusion::logical_expr::ExprSchemable;
 use datafusion::sql::sqlparser::ast::{
     DataType as Sql, ExactNumberInfo, Expr, Query, SetExpr, TimezoneInfo, Value, Values, VisitorMut,
 };
-use hindsql_snapshot::Planner;
+use hindsql_store::Planner;
 
 use super::clauses::cast_in_place;
 use super::meeting::{meeting_type, needs_cast};

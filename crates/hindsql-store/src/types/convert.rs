@@ -50,7 +50,8 @@ pub fn text_at(array: &dyn Array, row: usize) -> String {
     }
 }
 
-fn strict_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+/// Arrow's cast, failing where it would give NULL.
+pub fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 

@@ -19,7 +19,7 @@ const NAMES: [(&str, DataType); 17] = [
     ("string", DataType::Utf8),
     ("binary", DataType::Binary),
     ("date", DataType::Date32),
-    ("timestamp_ntz", DataType::Timestamp(TimeUnit::Microsecond, None)),
+    ("timestamp_ntz", super::TIMESTAMP),
     ("void", DataType::Null),
     ("ubyte", DataType::UInt8),
     ("ushort", DataType::UInt16),

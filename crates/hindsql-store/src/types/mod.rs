@@ -11,7 +11,7 @@ mod widen;
 
 use std::sync::Arc;
 
-pub use convert::{cast_exactly, text_at};
+pub use convert::{cast_exactly, strict_cast, text_at};
 pub(crate) use convert::{from_stored, map_leaves, to_stored};
 use datafusion::arrow::datatypes::{
     DECIMAL128_MAX_PRECISION, DataType, Field, Fields, IntervalUnit, TimeUnit,
@@ -19,6 +19,9 @@ use datafusion::arrow::datatypes::{
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 pub use widen::widened;
+
+/// SQL's `TIMESTAMP`.
+pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 /// Holds every `UInt64`, which Delta's `long` does not.
 pub(crate) const WIDE_UNSIGNED: DataType = DataType::Decimal128(20, 0);

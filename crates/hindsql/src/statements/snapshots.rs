@@ -4,7 +4,7 @@ use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::Query;
-use hindsql_snapshot::{Definition, Planner, Setting, Snapshot};
+use hindsql_snapshot::{Definition, Setting, Snapshot, time_of};
 use hindsql_sql::{Existing, SourceQuery, TableName};
 use hindsql_store::{Kind, StoredQuery};
 
@@ -36,7 +36,7 @@ impl Execution {
     ) -> Result<LogicalPlan> {
         let (snapshot, stored) = self.snapshot(name).await?;
         let at = at
-            .map(|at| self.front_end().time(&at).map_err(|cause| cause.context("AT")))
+            .map(|at| time_of(&self.front_end(), &at).map_err(|cause| cause.context("AT")))
             .transpose()?;
         let rows = match (query, stored) {
             (Some(query), _) => self.front_end().query(query).await?,

@@ -131,7 +131,7 @@ impl Reading {
             Self::Integer => DataType::Int64,
             Self::Double { .. } => DataType::Float64,
             Self::Date(_) => DataType::Date32,
-            Self::Timestamp(_) => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::Timestamp(_) => hindsql_store::types::TIMESTAMP,
             Self::FineTimestamp => DataType::Timestamp(TimeUnit::Nanosecond, None),
             Self::Instant => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
             Self::Text => DataType::Utf8View,

@@ -8,20 +8,15 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::sql::sqlparser::ast::{
-    Ident, Select, TableAlias, TableFactor, TableWithJoins, VisitorMut,
-};
+use datafusion::sql::sqlparser::ast::{Select, TableFactor, TableWithJoins, VisitorMut};
 
 use super::{shares_columns, tables};
+use crate::plan::relations::table_alias;
 use crate::plan::walk::{Step, step};
 
 const MARK: &str = "#probed";
 /// Ends the mark of a `FROM`'s last table.
 pub(super) const LAST: &str = "!";
-
-fn alias(name: String) -> Option<TableAlias> {
-    Some(TableAlias { explicit: true, name: Ident::new(name), columns: Vec::new(), at: None })
-}
 
 /// Wraps each table of each `SELECT` that has such a join in a numbered mark.
 #[derive(Default)]
@@ -51,7 +46,7 @@ impl VisitorMut for Marker {
                 }
                 TableFactor::Derived { alias: name @ None, .. }
                 | TableFactor::UNNEST { alias: name @ None, .. } => {
-                    *name = alias(format!("#{}", self.tables));
+                    *name = Some(table_alias(format!("#{}", self.tables)));
                 }
                 _ => {}
             }
@@ -59,7 +54,7 @@ impl VisitorMut for Marker {
                 format!("{MARK}{}{}", self.tables, if tables.peek().is_none() { LAST } else { "" });
             let table_with_joins =
                 Box::new(TableWithJoins { relation: table.clone(), joins: Vec::new() });
-            *table = TableFactor::NestedJoin { table_with_joins, alias: alias(mark) };
+            *table = TableFactor::NestedJoin { table_with_joins, alias: Some(table_alias(mark)) };
         }
         Step::Continue(())
     }
