@@ -147,7 +147,7 @@ impl Snapshot {
         with_data: bool,
     ) -> Result<LogicalPlan> {
         if let Some(base) = base.as_ref().filter(|base| base.kind != Kind::Dropped) {
-            return plan_err!("the {} {} already exists", base.kind.name(), base.name);
+            return plan_err!("the {} {} already exists", base.kind.noun(), base.name);
         }
         let config = Config::new(planner, Settings::default().with(&definition.settings)?)?;
         let target = Target::New { base, name: definition.name, query: definition.query };

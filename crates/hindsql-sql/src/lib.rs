@@ -14,11 +14,14 @@ mod functions;
 mod parse;
 mod plan;
 mod session;
+mod settings;
 pub mod text;
 
 pub use files::{CopyOptions, copy_to};
 pub use parse::{
-    ColumnDefinition, Existing, ObjectKind, Script, SourceQuery, Statement, TableName, parse_query,
+    Alteration, ColumnDefinition, Engine, Existing, Insert, Merge, ObjectKind, Placement, Script,
+    SourceQuery, Statement, TableDefinition, TableName, Target, parse_query,
 };
-pub use plan::{Catalog, FrontEnd};
-pub use session::{new_session, set};
+pub use plan::{Catalog, Changed, FrontEnd, Reading, names_in};
+pub use session::{is_final, new_session, set, with_default_meanings};
+pub use settings::flag;

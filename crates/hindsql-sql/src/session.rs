@@ -1,5 +1,6 @@
 //! A DataFusion session with our defaults, and the settings that `SET` changes.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::common::{extensions_options, plan_err};
@@ -8,15 +9,17 @@ use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
-use hindsql_store::suggest;
 
 use crate::functions;
 use crate::plan::Operators;
+use crate::settings::{FINAL, check_hint, flag};
 
 extensions_options! {
     pub(crate) struct DialectSettings {
         /// Whether `/` on two integers drops the remainder.
         pub integer_division: bool, default = false
+        /// Whether a replacing table is read without its superseded rows and tombstones.
+        pub is_final: bool, default = true
     }
 }
 
@@ -24,8 +27,8 @@ impl ConfigExtension for DialectSettings {
     const PREFIX: &'static str = "hindsql";
 }
 
-/// A session that runs each query on `threads` tasks.
-pub fn new_session(runtime: Arc<RuntimeEnv>, threads: usize) -> SessionState {
+/// A session on the database of this name, which runs each query on `threads` tasks.
+pub fn new_session(database: &str, runtime: Arc<RuntimeEnv>, threads: usize) -> SessionState {
     let mut config = SessionConfig::new()
         .with_target_partitions(threads)
         .with_create_default_catalog_and_schema(false)
@@ -45,23 +48,41 @@ pub fn new_session(runtime: Arc<RuntimeEnv>, threads: usize) -> SessionState {
         .with_runtime_env(runtime)
         .with_default_features();
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(Operators));
-    builder.scalar_functions().get_or_insert_default().extend(functions::named());
+    functions::register(&mut builder, database);
     builder.build()
+}
+
+pub(crate) fn dialect(session: &SessionState) -> DialectSettings {
+    session.config_options().extensions.get::<DialectSettings>().cloned().unwrap_or_default()
+}
+
+/// The session's `final` setting.
+pub fn is_final(session: &SessionState) -> bool {
+    dialect(session).is_final
+}
+
+/// `session` without the settings that change what an expression means, as a stored key needs.
+pub fn with_default_meanings(session: &SessionState) -> Result<Cow<'_, SessionState>> {
+    let mut session = Cow::Borrowed(session);
+    if dialect(&session).integer_division {
+        set(session.to_mut(), "integer_division", "false")?;
+    }
+    Ok(session)
 }
 
 /// Carries out `SET name = value`.
 pub fn set(session: &mut SessionState, name: &str, value: &str) -> Result<()> {
-    const SETTINGS: [&str; 2] = ["integer_division", "threads"];
+    const SETTINGS: [&str; 3] = [FINAL, "integer_division", "threads"];
     let options = session.config_mut().options_mut();
-    match (name.to_lowercase().as_str(), value.to_lowercase().as_str()) {
-        ("integer_division", flag @ ("true" | "false")) => {
-            options.set("hindsql.integer_division", flag)
+    match (name.to_lowercase().as_str(), value) {
+        (FINAL, _) => options.set("hindsql.is_final", &flag(name, value)?.to_string()),
+        ("integer_division", _) => {
+            options.set("hindsql.integer_division", &flag(name, value)?.to_string())
         }
-        ("integer_division", _) => plan_err!("integer_division takes true or false, not {value}"),
         ("threads", count) if count.parse().is_ok_and(|count: u16| (1..=1024).contains(&count)) => {
             options.set("datafusion.execution.target_partitions", count)
         }
         ("threads", _) => plan_err!("threads takes a number from 1 to 1024, not {value}"),
-        _ => plan_err!("unknown setting {name}; {}", suggest(name, SETTINGS)),
+        _ => check_hint(name, value, &SETTINGS),
     }
 }

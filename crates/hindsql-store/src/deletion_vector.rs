@@ -7,6 +7,7 @@
 //! big-endian length, the payload and its big-endian CRC-32. A payload is a little-endian magic
 //! number and a portable 64-bit roaring bitmap.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use datafusion::arrow::array::BooleanBufferBuilder;
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
+use parking_lot::Mutex;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use uuid::Uuid;
 
@@ -38,21 +40,19 @@ impl VectorFile {
         Self { folder: if private { PRIVATE_FOLDER } else { "" }, id, bytes: vec![1] }
     }
 
-    pub fn push(&mut self, rows: &RoaringBitmap) -> Result<DeletionVector> {
-        let mut payload = MAGIC.to_le_bytes().to_vec();
-        RoaringTreemap::from_bitmaps([(0, rows.clone())]).serialize_into(&mut payload)?;
+    pub fn push(&mut self, payload: &[u8], cardinality: u64) -> Result<DeletionVector> {
         let too_large = |_| exec_datafusion_err!("one commit's deletion vectors exceed 2 GB");
         let offset = i32::try_from(self.bytes.len()).map_err(too_large)?.cast_unsigned();
         let size_in_bytes = i32::try_from(payload.len()).map_err(too_large)?.cast_unsigned();
         self.bytes.extend(size_in_bytes.to_be_bytes());
-        self.bytes.extend(&payload);
-        self.bytes.extend(crc32fast::hash(&payload).to_be_bytes());
+        self.bytes.extend(payload);
+        self.bytes.extend(crc32fast::hash(payload).to_be_bytes());
         Ok(DeletionVector {
             storage_type: "u".to_owned(),
             path_or_inline_dv: format!("{}{}", self.folder, z85::encode(self.id)),
             offset,
             size_in_bytes,
-            cardinality: rows.len(),
+            cardinality,
         })
     }
 
@@ -68,6 +68,12 @@ fn file_path(folder: &str, id: Uuid) -> String {
 }
 
 impl DeletionVector {
+    /// Makes it name the same place in the file with this id.
+    pub fn rename(&mut self, id: Uuid) {
+        let folder = self.path_or_inline_dv.len().saturating_sub(ENCODED_UUID_LENGTH);
+        self.path_or_inline_dv.replace_range(folder.., &z85::encode(id));
+    }
+
     /// The path, inside the table's folder, of the file that holds this vector.
     pub fn path(&self) -> Option<String> {
         let split = self.path_or_inline_dv.len().checked_sub(ENCODED_UUID_LENGTH)?;
@@ -77,7 +83,7 @@ impl DeletionVector {
 }
 
 /// The retired rows of `file`, read once and then kept.
-pub(crate) async fn load(table: &Table, file: &DataFile) -> Result<Arc<RoaringBitmap>> {
+pub(crate) async fn load(table: &Table, file: &DataFile) -> Result<Arc<Retired>> {
     let read = || async {
         let Some(vector) = &file.add.deletion_vector else { return Ok(Arc::default()) };
         let unnamed =
@@ -87,7 +93,7 @@ pub(crate) async fn load(table: &Table, file: &DataFile) -> Result<Arc<RoaringBi
         let range = start..start + u64::from(vector.size_in_bytes) + 4;
         let bytes = table.read_ranges(&path, std::slice::from_ref(&range)).await?.concat();
         let rows = decode(&bytes).filter(|rows| rows.len() == vector.cardinality);
-        rows.map(Arc::new)
+        rows.map(|rows| Arc::new(Retired { rows, masks: Mutex::default() }))
             .ok_or_else(|| damaged(table.locate(&path), "its checksum or content is wrong"))
     };
     file.retired.get_or_try_init(read).await.cloned()
@@ -103,13 +109,66 @@ fn decode(bytes: &[u8]) -> Option<RoaringBitmap> {
     rows.bitmaps().find(|(high, _)| *high == 0).map(|(_, rows)| rows.clone())
 }
 
-/// A bit for each row of `range`, set if it is live; `None` if all are.
-pub(crate) fn live_mask(retired: &RoaringBitmap, range: Range<u32>) -> Option<BooleanBuffer> {
-    if retired.range_cardinality(range.clone()) == 0 {
-        return None;
+/// The retired rows of one file.
+#[derive(Debug, Default)]
+pub(crate) struct Retired {
+    rows: RoaringBitmap,
+    /// By the first row of each row group that has been scanned whole.
+    masks: Mutex<HashMap<u32, Option<BooleanBuffer>>>,
+}
+
+impl Retired {
+    /// These rows and `more`.
+    pub fn with(&self, mut more: Vec<u32>) -> Self {
+        more.sort();
+        more.dedup();
+        let mut rows = RoaringBitmap::from_sorted_iter(more).unwrap_or_default() | &self.rows;
+        rows.optimize();
+        Self { rows, masks: Mutex::default() }
     }
-    let mut mask = BooleanBufferBuilder::new(range.len());
-    mask.append_n(range.len(), true);
-    retired.range(range.clone()).for_each(|row| mask.set_bit((row - range.start) as usize, false));
-    Some(mask.finish())
+
+    pub fn count(&self) -> u64 {
+        self.rows.len()
+    }
+
+    pub fn contains(&self, row: u32) -> bool {
+        self.rows.contains(row)
+    }
+
+    pub fn payload(&self) -> Result<Vec<u8>> {
+        // A 64-bit bitmap: how many 32-bit ones it has, and each after its high bits.
+        let header = [&MAGIC.to_le_bytes()[..], &1_u64.to_le_bytes(), &0_u32.to_le_bytes()];
+        let mut payload = header.concat();
+        payload.reserve(self.rows.serialized_size());
+        self.rows.serialize_into(&mut payload)?;
+        Ok(payload)
+    }
+
+    /// [`Self::live_mask`] of a row group, worked out once.
+    pub fn group_mask(&self, group: &Range<u32>) -> Option<BooleanBuffer> {
+        if self.rows.is_empty() {
+            return None;
+        }
+        if let Some(known) = self.masks.lock().get(&group.start) {
+            return known.clone();
+        }
+        let mask = self.live_mask(std::slice::from_ref(group));
+        self.masks.lock().insert(group.start, mask.clone());
+        mask
+    }
+
+    /// A bit for each row of `ranges`, set if it is live; `None` if all are.
+    pub fn live_mask(&self, ranges: &[Range<u32>]) -> Option<BooleanBuffer> {
+        if ranges.iter().all(|range| self.rows.range_cardinality(range.clone()) == 0) {
+            return None;
+        }
+        let mut mask = BooleanBufferBuilder::new(ranges.iter().map(Range::len).sum());
+        for range in ranges {
+            let first = mask.len();
+            mask.append_n(range.len(), true);
+            let retired = self.rows.range(range.clone());
+            retired.for_each(|row| mask.set_bit(first + (row - range.start) as usize, false));
+        }
+        Some(mask.finish())
+    }
 }

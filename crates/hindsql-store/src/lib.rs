@@ -8,15 +8,21 @@
 //! |---|---|
 //! | A row to disk | `write`, `transaction`, `log` |
 //! | A row back | `scan`, `read`, `deletion_vector` |
-//! | An incoming key to its stored row | [`keys`] |
+//! | An incoming key to its stored row | [`keys`], [`sorted`] |
 //! | Upkeep | `compaction`, `retention` |
+//! | Time travel, clones and renames | `history`, `cloning` |
 
+mod changes;
+mod cloning;
 mod compaction;
 mod deletion_vector;
 mod error;
+mod footer;
+mod history;
 pub mod keys;
 mod local;
 mod log;
+pub mod memory;
 mod operator;
 mod plain;
 mod planner;
@@ -25,6 +31,7 @@ mod retention;
 mod rewrite;
 mod scan;
 mod schema;
+pub mod sorted;
 mod stats;
 mod storage;
 mod table;
@@ -32,17 +39,23 @@ pub mod tasks;
 mod transaction;
 pub mod types;
 mod write;
+mod zones;
 
+pub use changes::{Change, Changes, Written};
+pub use compaction::{Effort, OPTIMIZE, merge_age_property};
 pub use error::{StoreError, retry_conflicts};
+pub use history::{CommitRecord, FileChanges};
 pub use local::DurableFileSystem;
 pub use log::{DataFile, Kind, StoredQuery, TableState};
-pub use operator::{TableWrite, physical_plan, plan_write};
-pub use plain::{PlainWrite, WriteMode};
+pub use operator::{
+    RowOrder, TableWrite, in_source_order, keep_source_order, physical_plan, plan_write,
+};
+pub use plain::{NewTable, PlainWrite, WriteMode};
 pub use planner::Planner;
 pub use read::{FileReader, RowId, Rows};
 pub use scan::{ROW_ID, ScanExec, TableScan};
-pub use schema::{Column, TableSchema, same_name, suggest};
+pub use schema::{Column, Domain, TableSchema, same_name, suggest};
 pub use storage::{Clock, IdSource, RandomIds, Storage, SystemClock};
 pub use table::Table;
 pub use transaction::{Commit, Transaction};
-pub use write::{FileWriter, Group};
+pub use write::{FileWriter, Group, Writers};

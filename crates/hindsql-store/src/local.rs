@@ -5,9 +5,10 @@
 
 use std::fmt::{self, Display};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path as FilePath, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -18,6 +19,11 @@ use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
     ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
+
+use crate::{Clock, SystemClock};
+
+/// A read this small costs less than handing it to another thread.
+const INLINE_BYTES: u64 = 1 << 20;
 
 /// Starts the name of a file that is still being written.
 pub(crate) const STAGING_PREFIX: &str = ".hindsql-staged-";
@@ -79,6 +85,31 @@ fn write_and_name(file: &FilePath, payload: &PutPayload, overwrite: bool) -> io:
     Ok(())
 }
 
+/// Gives the file `from` the second name `to`, or copies it where that cannot be done.
+fn link(from: &FilePath, to: &FilePath) -> io::Result<()> {
+    let folder = to.parent().ok_or(ErrorKind::InvalidInput)?;
+    create_folder(folder)?;
+    // An old file that no commit names yet would be taken for abandoned.
+    let now = UNIX_EPOCH + Duration::from_micros(SystemClock.now_micros().unsigned_abs());
+    let touched = File::options().write(true).open(from).and_then(|file| file.set_modified(now));
+    if touched.and_then(|()| fs::hard_link(from, to)).is_err() {
+        write_and_name(to, &fs::read(from)?.into(), false)?;
+    }
+    sync_folder(folder)
+}
+
+fn read_ranges(file: &FilePath, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
+    let mut file = File::open(file)?;
+    let read = |range: &Range<u64>| {
+        let length = range.end.saturating_sub(range.start);
+        let mut bytes = Vec::with_capacity(length as usize);
+        file.seek(SeekFrom::Start(range.start))?;
+        Read::by_ref(&mut file).take(length).read_to_end(&mut bytes)?;
+        Ok(bytes.into())
+    };
+    ranges.iter().map(read).collect()
+}
+
 impl Display for DurableFileSystem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.folder.display().fmt(f)
@@ -126,7 +157,16 @@ impl ObjectStore for DurableFileSystem {
     }
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.files.get_ranges(path, ranges).await
+        if ranges.iter().map(|range| range.end.saturating_sub(range.start)).sum::<u64>()
+            > INLINE_BYTES
+        {
+            return self.files.get_ranges(path, ranges).await;
+        }
+        let file = self.files.path_to_filesystem(path)?;
+        read_ranges(&file, ranges).map_err(|cause| Error::Generic {
+            store: "file system",
+            source: format!("cannot read {}: {cause}", file.display()).into(),
+        })
     }
 
     fn delete_stream(
@@ -140,19 +180,13 @@ impl ObjectStore for DurableFileSystem {
         self.files.list(prefix)
     }
 
-    fn list_with_offset(
-        &self,
-        prefix: Option<&Path>,
-        offset: &Path,
-    ) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.files.list_with_offset(prefix, offset)
-    }
-
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
         self.files.list_with_delimiter(prefix).await
     }
 
-    async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {
-        self.unsupported("a copy")
+    async fn copy_opts(&self, from: &Path, to: &Path, _: CopyOptions) -> Result<()> {
+        let (from, to) = (self.files.path_to_filesystem(from)?, self.files.path_to_filesystem(to)?);
+        tokio::task::spawn_blocking(move || link(&from, &to).map_err(|cause| failed(&to, cause)))
+            .await?
     }
 }

@@ -9,14 +9,15 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
+    Expr, Extension, LogicalPlan, TableScan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
 };
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -28,6 +29,17 @@ use datafusion::physical_plan::{
 };
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
+/// How much of its input's order a write needs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RowOrder {
+    /// None.
+    Any,
+    /// That of the query's `ORDER BY`.
+    AsSorted,
+    /// That, or else the source's: the partitions, one after another, hold the rows in order.
+    AsRead,
+}
+
 /// A statement that consumes a query's rows and commits. Its `Display` form describes it in plans.
 #[async_trait]
 pub trait TableWrite: Debug + Display + Send + Sync + 'static {
@@ -37,8 +49,8 @@ pub trait TableWrite: Debug + Display + Send + Sync + 'static {
     /// The names of the counts that it returns.
     fn counts(&self) -> &'static [&'static str];
 
-    /// Whether a query's `ORDER BY` must reach the files.
-    fn keeps_order(&self) -> bool;
+    /// The order in which rows must reach it.
+    fn row_order(&self) -> RowOrder;
 
     /// Consumes every partition of the input, commits, and returns the counts.
     async fn run(
@@ -68,7 +80,42 @@ pub async fn physical_plan(
     plan: &LogicalPlan,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(WritePlanner)]);
-    planner.create_physical_plan(&session.optimize(plan)?, session).await
+    let plan = session.optimize(plan)?;
+    let reads_in_order = |node: &LogicalPlan| {
+        let LogicalPlan::Extension(Extension { node }) = node else { return Ok(false) };
+        let write = node.as_any().downcast_ref::<WriteNode>();
+        Ok(write.is_some_and(|node| node.write.row_order() == RowOrder::AsRead))
+    };
+    if !plan.exists(reads_in_order)? {
+        return planner.create_physical_plan(&plan, session).await;
+    }
+    let mut session = session.clone();
+    keep_source_order(session.config_mut().options_mut());
+    // A limit takes rows from whichever partition is first.
+    let is_racing = |node: &LogicalPlan| {
+        Ok(matches!(
+            node,
+            LogicalPlan::Limit(_) | LogicalPlan::TableScan(TableScan { fetch: Some(_), .. })
+        ))
+    };
+    if plan.exists(is_racing)? {
+        session.config_mut().options_mut().execution.target_partitions = 1;
+    }
+    planner.create_physical_plan(&plan, &session).await
+}
+
+/// Turns off what deals one partition's rows out among others. Scans still run on every core.
+pub fn keep_source_order(options: &mut ConfigOptions) {
+    options.optimizer.enable_round_robin_repartition = false;
+    options.optimizer.repartition_joins = false;
+    options.execution.enable_file_stream_work_stealing = false;
+}
+
+/// `context` with [`keep_source_order`], which file scans look at only when they run.
+pub fn in_source_order(context: &TaskContext) -> Arc<TaskContext> {
+    let mut config = context.session_config().clone();
+    keep_source_order(config.options_mut());
+    Arc::new(TaskContext::default().with_session_config(config).with_runtime(context.runtime_env()))
 }
 
 #[derive(Debug, Clone)]
@@ -195,11 +242,11 @@ impl ExecutionPlan for WriteExec {
     }
 
     fn maintains_input_order(&self) -> Vec<bool> {
-        vec![self.write.keeps_order()]
+        vec![self.write.row_order() != RowOrder::Any]
     }
 
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        vec![!self.write.keeps_order()]
+        vec![self.write.row_order() == RowOrder::Any]
     }
 
     fn with_new_children(
@@ -222,6 +269,11 @@ impl ExecutionPlan for WriteExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let context = if self.write.row_order() == RowOrder::AsRead {
+            in_source_order(&context)
+        } else {
+            context
+        };
         let input = execute_stream_partitioned(Arc::clone(&self.input), Arc::clone(&context))?;
         let (write, schema, metrics) =
             (Arc::clone(&self.write), self.schema(), self.metrics.clone());

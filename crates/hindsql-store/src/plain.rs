@@ -1,14 +1,9 @@
 //! Plain tables, a bag of rows with no key: writing a query's rows to one, in one commit.
-//!
-//! An update or a delete is given the ids of its rows, selected through
-//! [`TableScan::with_row_ids`](crate::TableScan::with_row_ids).
 
 use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{Field, Schema, UInt64Type};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
@@ -16,21 +11,40 @@ use futures::TryStreamExt;
 
 use crate::tasks::in_parallel;
 use crate::{
-    FileWriter, Group, Kind, RowId, Table, TableSchema, TableState, TableWrite, Transaction,
+    Change, Changes, FileWriter, Group, Kind, RowOrder, Table, TableSchema, TableState, TableWrite,
+    Transaction,
 };
+
+/// A table to make, in place of whatever its folder holds.
+#[derive(Debug, Clone)]
+pub struct NewTable {
+    /// The folder's last state, if it has one.
+    pub base: Option<Arc<TableState>>,
+    /// The table's name.
+    pub name: String,
+    /// Its columns.
+    pub schema: Arc<TableSchema>,
+    /// Values to store with it, as [`Transaction::set_property`] does.
+    pub properties: Vec<(&'static str, serde_json::Value)>,
+}
+
+impl NewTable {
+    /// Starts the transaction that makes it, as a `kind`.
+    pub fn begin(self, table: &Table, kind: Kind, workers: usize) -> Result<Transaction> {
+        let mut transaction =
+            Transaction::create(table, self.base, (&self.name, kind), self.schema, workers);
+        self.properties
+            .iter()
+            .try_for_each(|(name, value)| transaction.set_property(name, value))?;
+        Ok(transaction)
+    }
+}
 
 /// What to do with the rows, and to which version of the table. Columns are taken by position.
 #[derive(Debug, Clone)]
 pub enum WriteMode {
     /// Make a table of them, in place of whatever was there.
-    Create {
-        /// The folder's last state, if it has one.
-        base: Option<Arc<TableState>>,
-        /// The new table's name.
-        name: String,
-        /// Its columns.
-        schema: Arc<TableSchema>,
-    },
+    Create(NewTable),
     /// Append them.
     Insert {
         /// The table's state.
@@ -38,10 +52,8 @@ pub enum WriteMode {
         /// Whether they were computed from it, and so must be again if another writer comes first.
         reads_table: bool,
     },
-    /// Each is the new values of the table's columns, then the id of the row that they replace.
-    Update(Arc<TableState>),
-    /// Each is the id of a row to delete.
-    Delete(Arc<TableState>),
+    /// Apply them, as [`Changes`].
+    Change(Arc<TableState>, Change),
 }
 
 /// A write to a plain table. It returns one count, of the rows that it was given.
@@ -53,68 +65,71 @@ pub struct PlainWrite {
     pub mode: WriteMode,
 }
 
-impl PlainWrite {
-    fn operation(&self) -> &'static str {
-        match self.mode {
-            WriteMode::Create { .. } => "CREATE TABLE",
-            WriteMode::Insert { .. } => "INSERT",
-            WriteMode::Update(_) => "UPDATE",
-            WriteMode::Delete(_) => "DELETE",
+impl WriteMode {
+    /// The operation that the log records.
+    pub fn operation(&self) -> &'static str {
+        match self {
+            Self::Create(_) => "CREATE TABLE",
+            Self::Insert { .. } => "INSERT",
+            Self::Change(_, change) => change.operation(),
         }
     }
 
+    /// A collector of the changes, if the rows are such.
+    pub fn changes(&self) -> Option<Arc<Changes>> {
+        if let Self::Change(_, change) = self {
+            Some(Arc::new(Changes::new(*change)))
+        } else {
+            None
+        }
+    }
+}
+
+impl PlainWrite {
     async fn write(
         &self,
         transaction: &mut Transaction,
         input: Vec<SendableRecordBatchStream>,
     ) -> Result<u64> {
-        let columns = transaction.state().schema.columns().iter().map(|column| column.name.clone());
-        let columns: Vec<_> =
-            if let WriteMode::Delete(_) = self.mode { Vec::new() } else { columns.collect() };
-        let task =
-            |rows| write_partition(rows, columns.clone(), transaction.writer(Group::default()));
-        let (mut writers, mut retired, mut count) = (Vec::new(), Vec::new(), 0);
-        for (writer, ids, rows) in in_parallel(input.into_iter().map(task).collect()).await? {
-            writers.push(writer);
-            retired.push(ids);
-            count += rows;
-        }
+        let changes = self.mode.changes();
+        let task = |rows| {
+            let schema = Arc::clone(&transaction.state().schema);
+            write_partition(rows, schema, changes.clone(), transaction.writer(Group::default()))
+        };
+        let (writers, counts): (Vec<_>, Vec<u64>) =
+            in_parallel(input.into_iter().map(task).collect()).await?.into_iter().unzip();
+        let (count, retired) =
+            changes.map_or_else(|| (counts.iter().sum(), Vec::new()), |c| c.finish());
         transaction.add(writers).await?;
-        transaction.retire(retired.into_iter().flatten()).await?;
+        transaction.retire(retired).await?;
         transaction.record("rows", count);
         Ok(count)
     }
 }
 
-/// Writes the leading columns under `names`; a column after them holds the ids of rows to retire.
 async fn write_partition(
     mut rows: SendableRecordBatchStream,
-    names: Vec<String>,
+    schema: Arc<TableSchema>,
+    changes: Option<Arc<Changes>>,
     mut writer: FileWriter,
-) -> Result<(FileWriter, Vec<RowId>, u64)> {
-    let (mut retired, mut count) = (Vec::new(), 0);
+) -> Result<(FileWriter, u64)> {
+    let mut count = 0;
     while let Some(batch) = rows.try_next().await? {
         count += batch.num_rows() as u64;
-        if let Some(ids) =
-            batch.columns().get(names.len()).and_then(|ids| ids.as_primitive_opt::<UInt64Type>())
-        {
-            retired.extend(ids.values().iter().map(|&id| RowId::from(id)));
-        }
-        let named = names.iter().zip(batch.columns());
-        let named = named.map(|(name, array)| {
-            (Field::new(name, array.data_type().clone(), true), Arc::clone(array))
-        });
-        let (fields, arrays): (Vec<_>, Vec<_>) = named.unzip();
-        if !arrays.is_empty() {
-            writer.write(&RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?).await?;
+        let columns = match &changes {
+            Some(changes) => changes.take(&batch)?.map(|written| written.columns),
+            None => Some(batch.into_parts().1),
+        };
+        if let Some(columns) = columns {
+            writer.write(&schema.rows_of(&columns)?).await?;
         }
     }
-    Ok((writer, retired, count))
+    Ok((writer, count))
 }
 
 impl fmt::Display for PlainWrite {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}", self.operation(), self.table.folder())
+        write!(f, "{} {}", self.mode.operation(), self.table.folder())
     }
 }
 
@@ -128,8 +143,8 @@ impl TableWrite for PlainWrite {
         &["count"]
     }
 
-    fn keeps_order(&self) -> bool {
-        true
+    fn row_order(&self) -> RowOrder {
+        RowOrder::AsSorted
     }
 
     async fn run(
@@ -140,17 +155,15 @@ impl TableWrite for PlainWrite {
     ) -> Result<Vec<u64>> {
         let workers = context.session_config().target_partitions();
         let mut transaction = match self.mode.clone() {
-            WriteMode::Create { base, name, schema } => {
-                Transaction::create(&self.table, base, (&name, Kind::Table), schema, workers)
-            }
+            WriteMode::Create(new) => new.begin(&self.table, Kind::Table, workers)?,
             WriteMode::Insert { base, reads_table: false } => {
                 Transaction::begin(&self.table, base, workers).only_appending()
             }
-            WriteMode::Insert { base, .. } | WriteMode::Update(base) | WriteMode::Delete(base) => {
+            WriteMode::Insert { base, .. } | WriteMode::Change(base, _) => {
                 Transaction::begin(&self.table, base, workers)
             }
         };
         let work = self.write(&mut transaction, input).await;
-        Ok(vec![transaction.finish(self.operation(), work).await?])
+        Ok(vec![transaction.finish(self.mode.operation(), work).await?])
     }
 }

@@ -8,24 +8,19 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::error::{DataFusionError, Result};
 use parquet::DecodeResult;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowSelection,
-};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowSelection};
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
-use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
-use parquet::file::metadata::ParquetMetaDataPushDecoder;
-use roaring::RoaringBitmap;
 
+use crate::deletion_vector::Retired;
 use crate::error::damaged;
+use crate::sorted::PAGE_ROWS;
 use crate::tasks::map_in_parallel;
 use crate::write::BATCH_ROWS;
-use crate::{DataFile, Table, deletion_vector, types};
-
-/// Covers the footer of most files in one request.
-const FOOTER_GUESS: u64 = 32 << 10;
+use crate::{DataFile, Table, deletion_vector, footer, types};
 
 /// Where a row is stored: a position in a state's list of files, and a row of that file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +53,8 @@ pub enum Rows<'a> {
     Live,
     /// These positions in the file, ascending. [`FileReader::fetch`] is faster for many.
     Only(&'a [u32]),
+    /// These ascending stretches of the file, retired rows too. Other pages are not read.
+    Within(&'a [Range<u32>]),
 }
 
 /// A data file with its footer and deletion vector loaded.
@@ -66,14 +63,15 @@ pub struct FileReader {
     table: Table,
     file: Arc<DataFile>,
     footer: ArrowReaderMetadata,
-    retired: Arc<RoaringBitmap>,
+    retired: Arc<Retired>,
     row_groups: Vec<Range<u32>>,
 }
 
 impl FileReader {
     /// Opens one file of `table`.
     pub async fn open(table: &Table, file: &Arc<DataFile>) -> Result<Self> {
-        let footer = file.footer.get_or_try_init(|| read_footer(table, file)).await?.clone();
+        let footer =
+            file.parsed.footer.get_or_try_init(|| footer::read(table, file)).await?.clone();
         let mut row_groups = Vec::new();
         let mut rows = 0_u32;
         for group in footer.metadata().row_groups() {
@@ -107,6 +105,36 @@ impl FileReader {
         &self.footer
     }
 
+    /// The footer with the place and bounds of every page, loaded when first wanted.
+    pub(crate) async fn indexed_footer(&self) -> Result<&ArrowReaderMetadata> {
+        let load = || footer::with_page_index(&self.table, &self.file, &self.footer);
+        self.file.parsed.indexed_footer.get_or_try_init(load).await
+    }
+
+    pub(crate) fn file(&self) -> &DataFile {
+        &self.file
+    }
+
+    pub(crate) fn damaged(&self, cause: &str) -> DataFusionError {
+        damaged(self.table.locate(self.file.path()), cause)
+    }
+
+    /// The row group that holds this position.
+    pub fn group_of(&self, row: u32) -> usize {
+        self.row_groups.partition_point(|group| group.end <= row)
+    }
+
+    /// The stretches that can be skipped, each with its row group: pages in a sorted file, and
+    /// otherwise whole row groups.
+    pub(crate) fn zones(&self) -> Vec<(usize, Range<u32>)> {
+        let step = if self.file.run().is_some() { PAGE_ROWS as u32 } else { u32::MAX };
+        let zones = self.row_groups.iter().enumerate().flat_map(|(group, rows)| {
+            let starts = rows.clone().step_by(step as usize);
+            starts.map(move |start| (group, start..start.saturating_add(step).min(rows.end)))
+        });
+        zones.collect()
+    }
+
     /// Whether the file was written with this column. One that it lacks reads as NULL.
     pub(crate) fn has_column(&self, name: &str) -> bool {
         self.footer.schema().index_of(name).is_ok()
@@ -114,7 +142,22 @@ impl FileReader {
 
     /// A bit for each row of the group, set if it is live; `None` if all are.
     pub(crate) fn live_mask(&self, group: usize) -> Option<BooleanBuffer> {
-        deletion_vector::live_mask(&self.retired, self.row_groups[group].clone())
+        self.retired.group_mask(&self.row_groups[group])
+    }
+
+    /// The same for some stretches of the group.
+    pub(crate) fn live_within(&self, group: usize, ranges: &[Range<u32>]) -> Option<BooleanBuffer> {
+        match ranges {
+            [whole] if *whole == self.row_groups[group] => self.live_mask(group),
+            _ => self.retired.live_mask(ranges),
+        }
+    }
+
+    /// Drops the pairs whose second half is the position of a retired row.
+    pub(crate) fn keep_live(&self, pairs: &mut Vec<(u32, u32)>) {
+        if self.file.dead_rows() > 0 {
+            pairs.retain(|(_, row)| !self.retired.contains(*row));
+        }
     }
 
     /// About how much memory these columns of the whole file take once decoded.
@@ -199,14 +242,28 @@ impl FileReader {
         roots.dedup();
 
         let range = &self.row_groups[group];
-        let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(self.footer.clone())
+        let select = |ranges: &mut dyn Iterator<Item = Range<u32>>| {
+            let offset = |row: u32| (row - range.start) as usize;
+            let ranges = ranges.map(|rows| offset(rows.start)..offset(rows.end));
+            RowSelection::from_consecutive_ranges(ranges, range.len())
+        };
+        let (selection, skips_pages) = match rows {
+            Rows::Only(rows) => (
+                Some(select(&mut rows.iter().map(|&row| row..row + 1))),
+                rows.len() * PAGE_ROWS < range.len(),
+            ),
+            Rows::Within(ranges) if ranges != std::slice::from_ref(range) => {
+                (Some(select(&mut ranges.iter().cloned())), true)
+            }
+            _ => (None, false),
+        };
+        let footer = if skips_pages { self.indexed_footer().await? } else { &self.footer };
+        let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(footer.clone())
             .with_row_groups(vec![group])
             .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), roots.clone()))
             .with_batch_size(batch_rows);
-        if let Rows::Only(rows) = rows {
-            let runs = rows.iter().map(|row| (row - range.start) as usize).map(|row| row..row + 1);
-            decoder = decoder
-                .with_row_selection(RowSelection::from_consecutive_ranges(runs, range.len()));
+        if let Some(selection) = selection {
+            decoder = decoder.with_row_selection(selection);
         }
         let path = self.table.locate(self.file.path());
         let mut decoder = decoder.build().map_err(|cause| damaged(&path, cause))?;
@@ -230,36 +287,6 @@ impl FileReader {
             decoded: 0,
         })
     }
-}
-
-async fn read_footer(table: &Table, file: &DataFile) -> Result<ArrowReaderMetadata> {
-    let broken = |cause| damaged(table.locate(file.path()), cause);
-    let mut decoder = ParquetMetaDataPushDecoder::try_new(file.bytes())
-        .map_err(broken)?
-        .with_page_index_policy(parquet::file::metadata::PageIndexPolicy::Skip);
-    let tail = file.bytes().saturating_sub(FOOTER_GUESS)..file.bytes();
-    let mut ranges = vec![tail];
-    let metadata = loop {
-        let data = table.read_ranges(file.path(), &ranges).await?;
-        decoder.push_ranges(ranges, data).map_err(broken)?;
-        match decoder.try_decode().map_err(broken)? {
-            DecodeResult::NeedsData(more) => ranges = more,
-            DecodeResult::Data(metadata) => break metadata,
-            DecodeResult::Finished => {
-                return Err(damaged(table.locate(file.path()), "it has no footer"));
-            }
-        }
-    };
-    let plain =
-        parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None).map_err(broken)?;
-    let with_views = plain.fields().iter().map(|field| match field.data_type() {
-        DataType::Utf8 => Field::clone(field).with_data_type(DataType::Utf8View),
-        DataType::Binary => Field::clone(field).with_data_type(DataType::BinaryView),
-        _ => Field::clone(field),
-    });
-    let options = ArrowReaderOptions::new()
-        .with_schema(Arc::new(Schema::new(with_views.collect::<Vec<_>>())));
-    ArrowReaderMetadata::try_new(Arc::new(metadata), options).map_err(broken)
 }
 
 /// The batches of one row group, decoded on demand from bytes already fetched.

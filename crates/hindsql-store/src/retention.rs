@@ -16,7 +16,7 @@ use crate::local::STAGING_PREFIX;
 use crate::log::action::{Action, Strings};
 use crate::{Commit, Kind, Table, TableState, Transaction, deletion_vector, write};
 
-const HORIZON: &str = "hindsql.horizon";
+pub(crate) const HORIZON: &str = "hindsql.horizon";
 const DAY_MILLIS: i64 = 24 * 60 * 60 * 1000;
 pub(crate) const UNNAMED_FILE_MILLIS: i64 = 7 * DAY_MILLIS;
 
@@ -30,7 +30,7 @@ struct Horizon {
 fn retention_millis(kind: Kind) -> i64 {
     match kind {
         Kind::Snapshot => 7 * DAY_MILLIS,
-        Kind::Table | Kind::View => DAY_MILLIS,
+        Kind::Table | Kind::Replacing | Kind::View => DAY_MILLIS,
         Kind::Dropped => 0,
     }
 }
@@ -52,6 +52,20 @@ pub(crate) fn named_files(state: &TableState) -> impl Iterator<Item = String> {
     })
 }
 
+/// The oldest version whose files are all still there.
+pub(crate) fn horizon(state: &TableState) -> Result<u64> {
+    Ok(state.property::<Horizon>(HORIZON)?.map_or(0, |horizon| horizon.version))
+}
+
+impl Table {
+    /// Removes the files that only versions superseded `retention` milliseconds ago need, by default
+    /// the table's own period.
+    pub async fn vacuum(&self, state: Arc<TableState>, retention: Option<i64>) -> Result<()> {
+        let retention = retention.unwrap_or(retention_millis(state.kind));
+        sweep(self, state, retention).await?.or_conflict().map(drop)
+    }
+}
+
 /// Moves the horizon and sweeps, if that is due.
 pub(crate) async fn run(table: &Table, state: Arc<TableState>) -> Result<()> {
     let (now, retention) = (table.storage().now_millis(), retention_millis(state.kind));
@@ -60,9 +74,14 @@ pub(crate) async fn run(table: &Table, state: Arc<TableState>) -> Result<()> {
     if now < due && retention > 0 {
         return Ok(());
     }
+    sweep(table, state, retention).await.map(drop)
+}
 
-    let first = horizon.map_or(0, |old| old.version);
-    let Some(mut replayed) = table.log().load_version(first).await? else { return Ok(()) };
+async fn sweep(table: &Table, state: Arc<TableState>, retention: i64) -> Result<Commit> {
+    let (now, first) = (table.storage().now_millis(), horizon(&state)?);
+    let Some(mut replayed) = table.log().load_version(first).await? else {
+        return Ok(Commit::Done(state));
+    };
     let (mut version, mut expired, mut kept) = (first, HashSet::new(), HashSet::new());
     while replayed.version < state.version {
         let next = replayed.version + 1;
@@ -80,8 +99,9 @@ pub(crate) async fn run(table: &Table, state: Arc<TableState>) -> Result<()> {
 
     let mut transaction = Transaction::begin(table, state, 1);
     transaction.set_property(HORIZON, &Horizon { version, moved: now })?;
-    if let Commit::Lost = transaction.commit_after("VACUUM", true).await? {
-        return Ok(());
+    let commit = transaction.commit_after("VACUUM", true).await?;
+    if let Commit::Lost = commit {
+        return Ok(commit);
     }
 
     let located =
@@ -99,5 +119,5 @@ pub(crate) async fn run(table: &Table, state: Arc<TableState>) -> Result<()> {
         }
     }
     table.discard(unwanted).await;
-    Ok(())
+    Ok(commit)
 }

@@ -1,7 +1,7 @@
 //! Replacing files with new ones that hold their live rows: for a schema change, a migration or
 //! a compaction.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -10,7 +10,7 @@ use datafusion::error::Result;
 
 use crate::tasks::in_parallel;
 use crate::write::{BATCH_ROWS, ROW_GROUP_ROWS};
-use crate::{DataFile, FileReader, Group, Rows, TableSchema, Transaction, types};
+use crate::{DataFile, FileReader, Group, Kind, Rows, TableSchema, Transaction, types};
 
 impl Transaction {
     /// Changes the table's columns. Added ones read as NULL. If a column's type changes, every
@@ -32,6 +32,9 @@ impl Transaction {
         change: impl Fn(&Group, RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
     ) -> Result<()> {
         let old_schema = std::mem::replace(&mut self.state.schema, schema);
+        if self.state.kind == Kind::Replacing {
+            return self.rewrite_within_runs(&files, old_schema.arrow(), change).await;
+        }
         self.staging.settle().await?;
         let mut groups = BTreeMap::<Group, Vec<_>>::new();
         files
@@ -70,6 +73,27 @@ impl Transaction {
         self.remove_files(|file| replaced.contains(file.path()));
         self.add(writers).await?;
         self.staging.settle().await
+    }
+
+    /// Rewrites some sorted files, read as `columns`. The new ones take their places in their runs.
+    pub(crate) async fn rewrite_within_runs(
+        &mut self,
+        files: &[Arc<DataFile>],
+        columns: &SchemaRef,
+        change: impl Fn(&Group, RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let (change, paths) =
+            (Arc::new(change), files.iter().map(|file| file.path()).collect::<HashSet<_>>());
+        let runs: BTreeSet<_> = files.iter().map(|file| (file.group(), file.run())).collect();
+        for (group, run) in runs {
+            run.unwrap_or_default().clone_into(&mut self.run);
+            let whole =
+                self.state.files.iter().filter(|file| file.run() == run && file.group() == group);
+            let (whole, change) = (whole.cloned().collect(), Arc::clone(&change));
+            let route = move |rows| Ok(vec![(group.clone(), change(&group, rows)?)]);
+            self.merge((whole, columns), |file| !paths.contains(file.path()), route).await?;
+        }
+        Ok(())
     }
 
     /// If a writer met a `UInt64` past `long`, declares the column wide and rewrites the files

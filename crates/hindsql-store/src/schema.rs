@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::plan_err;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::common::{exec_err, internal_datafusion_err, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::types::{self, delta};
@@ -14,6 +16,8 @@ const LOGICAL_TYPE: &str = "hindsql.type";
 /// JSON parsers, ours included, refuse a schema that nests much deeper.
 const MAX_DEPTH: usize = 32;
 const DEFAULT: &str = "hindsql.default";
+const DOMAIN: &str = "hindsql.domain";
+const COMMENT: &str = "comment";
 
 /// Whether two identifiers name the same thing: they match in any case.
 pub fn same_name(a: &str, b: &str) -> bool {
@@ -39,6 +43,18 @@ pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
     }
 }
 
+/// The values that a text column is limited to.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Domain {
+    /// UUIDs, in lower case with hyphens.
+    Uuid,
+    /// These labels, each with the number that also stands for it.
+    Enum(Vec<(String, i16)>),
+    /// At most this many bytes.
+    MaxBytes(usize),
+}
+
 /// One column of a table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Column {
@@ -48,6 +64,10 @@ pub struct Column {
     pub nullable: bool,
     /// The SQL text of the value that an insert gives it when it names no other.
     pub default: Option<String>,
+    /// What its values are limited to, beyond its type. Whoever plans a write enforces it.
+    pub domain: Option<Domain>,
+    /// What its creator said of it.
+    pub comment: Option<String>,
     logical: DataType,
     pub(crate) stored: DataType,
 }
@@ -65,7 +85,15 @@ impl Column {
             return plan_err!("the column name {name} is reserved; choose another");
         }
         let stored = types::stored(&logical)?;
-        Ok(Self { name: name.to_owned(), nullable: true, default: None, logical, stored })
+        Ok(Self {
+            name: name.to_owned(),
+            nullable: true,
+            default: None,
+            domain: None,
+            comment: None,
+            logical,
+            stored,
+        })
     }
 
     /// The type that queries see.
@@ -82,6 +110,12 @@ impl Column {
         if let Some(default) = &self.default {
             metadata[DEFAULT] = default.as_str().into();
         }
+        if let Some(domain) = &self.domain {
+            metadata[DOMAIN] = json!(domain).to_string().into();
+        }
+        if let Some(comment) = &self.comment {
+            metadata[COMMENT] = comment.as_str().into();
+        }
         json!({"name": self.name, "type": declared, "nullable": self.nullable, "metadata": metadata})
     }
 
@@ -95,6 +129,8 @@ impl Column {
             name: json["name"].as_str()?.to_owned(),
             nullable: json["nullable"].as_bool()?,
             default: json["metadata"][DEFAULT].as_str().map(str::to_owned),
+            domain: json["metadata"][DOMAIN].as_str().map(serde_json::from_str).transpose().ok()?,
+            comment: json["metadata"][COMMENT].as_str().map(str::to_owned),
             // Only this type has two stored forms.
             stored: if logical == DataType::UInt64 {
                 declared
@@ -157,6 +193,32 @@ impl TableSchema {
         self.position(name).map(|position| &self.columns[position])
     }
 
+    /// The column with this name, or an error that suggests another.
+    pub fn require(&self, name: &str) -> Result<&Column> {
+        let known = || self.columns.iter().map(|column| column.name.as_str());
+        let unknown =
+            || plan_datafusion_err!("there is no column {name}; {}", suggest(name, known()));
+        self.column(name).ok_or_else(unknown)
+    }
+
+    /// `rows`, whose columns are some of these by name, in their types. A value that does not fit
+    /// its column is an error.
+    pub fn conform(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let field = |field: &FieldRef| {
+            let position = self.position(field.name());
+            let position =
+                position.ok_or_else(|| internal_datafusion_err!("no column {}", field.name()))?;
+            Ok(Arc::clone(&self.arrow.fields()[position]))
+        };
+        let fields = rows.schema_ref().fields().iter().map(field).collect::<Result<Vec<_>>>()?;
+        conformed(Arc::new(Schema::new(fields)), rows.columns())
+    }
+
+    /// The same for arrays that start with every column, in order.
+    pub fn rows_of(&self, arrays: &[ArrayRef]) -> Result<RecordBatch> {
+        conformed(Arc::clone(&self.arrow), arrays)
+    }
+
     /// This schema with the named `UInt64` column stored in the form that holds any value.
     pub(crate) fn with_wide_unsigned(&self, name: &str) -> Self {
         let mut schema = self.clone();
@@ -176,4 +238,17 @@ impl TableSchema {
         let columns = json["fields"].as_array()?.iter().map(Column::from_json);
         Self::new(columns.collect::<Option<_>>()?).ok()
     }
+}
+
+fn conformed(schema: SchemaRef, arrays: &[ArrayRef]) -> Result<RecordBatch> {
+    let conform = |(field, array): (&FieldRef, &ArrayRef)| {
+        let (name, array) = (field.name(), types::cast_exactly(array, field.data_type()));
+        let array = array.map_err(|cause| cause.context(format!("column {name}")))?;
+        if !field.is_nullable() && array.logical_null_count() > 0 {
+            return exec_err!("column {name} is NOT NULL, but a row gives it NULL");
+        }
+        Ok(array)
+    };
+    let arrays = schema.fields().iter().zip(arrays).map(conform).collect::<Result<_>>()?;
+    Ok(RecordBatch::try_new(schema, arrays)?)
 }

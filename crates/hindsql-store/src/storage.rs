@@ -72,7 +72,8 @@ impl Storage {
         Ok(Self::new(Arc::new(DurableFileSystem::open(folder)?)))
     }
 
-    pub(crate) fn now_millis(&self) -> i64 {
+    /// The clock's time, in milliseconds since 1970.
+    pub fn now_millis(&self) -> i64 {
         self.clock.now_micros().div_euclid(1000)
     }
 }

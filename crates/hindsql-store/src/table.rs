@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::error::Result;
+use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
@@ -35,13 +36,22 @@ impl Table {
 
     /// The newest committed state, or `None` if nothing was ever committed here.
     pub async fn latest(&self) -> Result<Option<Arc<TableState>>> {
-        let known = self.0.last_read.lock().clone();
-        let latest = match known {
-            Some(known) => self.0.log.catch_up(known).await?,
-            None => self.0.log.load_latest().await?.map(Arc::new),
-        };
-        self.remember(latest.clone());
-        Ok(latest)
+        loop {
+            let known = self.0.last_read.lock().clone();
+            let latest = match known {
+                Some(known) => self.0.log.catch_up(known).await?,
+                None => self.0.log.load_latest().await?.map(Arc::new),
+            };
+            self.remember(latest.clone());
+            match latest {
+                Some(state) if self.end_rename(&state).await? => {}
+                settled => return Ok(settled),
+            }
+        }
+    }
+
+    pub(crate) fn latest_boxed(&self) -> BoxFuture<'_, Result<Option<Arc<TableState>>>> {
+        Box::pin(self.latest())
     }
 
     /// The store, clock and ids that the table uses.

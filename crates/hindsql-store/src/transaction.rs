@@ -16,15 +16,17 @@ use std::sync::Arc;
 
 use datafusion::common::{exec_err, internal_datafusion_err};
 use datafusion::error::Result;
-use roaring::RoaringBitmap;
 use serde::Serialize;
 
 use crate::deletion_vector::{self, VectorFile};
+use crate::history::FIRST_VERSION;
 use crate::log::action::{Action, CommitInfo, Strings};
-use crate::write::Staging;
+use crate::sorted::SortKey;
+use crate::tasks::map_in_parallel;
+use crate::write::{Staging, Writers};
 use crate::{
     DataFile, FileWriter, Group, Kind, RowId, StoreError, StoredQuery, Table, TableSchema,
-    TableState, compaction, retention,
+    TableState, retention,
 };
 
 /// How a commit ended.
@@ -55,8 +57,12 @@ pub struct Transaction {
     pub(crate) staging: Arc<Staging>,
     pub(crate) workers: usize,
     pub(crate) changes_rows: bool,
+    pub(crate) sort_key: Option<Arc<SortKey>>,
+    /// The run that sorted files are being written to.
+    pub(crate) run: String,
     only_appends: bool,
     retired_rows: u64,
+    parameters: Strings,
     metrics: Strings,
     started: i64,
 }
@@ -75,7 +81,12 @@ impl Transaction {
         schema: Arc<TableSchema>,
         workers: usize,
     ) -> Self {
-        let properties = base.as_deref().map(retention::inherited).unwrap_or_default();
+        let mut properties = base.as_deref().map(retention::inherited).unwrap_or_default();
+        let first_version = base.as_ref().and_then(|base| match base.kind {
+            Kind::Dropped => Some((base.version + 1).to_string()),
+            _ => base.properties.get(FIRST_VERSION).cloned(),
+        });
+        properties.extend(first_version.map(|version| (FIRST_VERSION.to_owned(), version)));
         let state = TableState {
             version: 0,
             commit_id: String::new(),
@@ -102,8 +113,11 @@ impl Transaction {
             staging: Staging::new(table.clone(), workers),
             workers: workers.max(1),
             changes_rows: true,
+            sort_key: None,
+            run: String::new(),
             only_appends: false,
             retired_rows: 0,
+            parameters: Strings::new(),
             metrics: Strings::new(),
             started: table.storage().now_millis(),
         }
@@ -125,6 +139,13 @@ impl Transaction {
         Self { only_appends: true, ..self }
     }
 
+    /// Gives the key of a replacing table, without which its files cannot be written or merged.
+    #[must_use]
+    pub fn sorted_by(self, key: Arc<SortKey>) -> Self {
+        let run = self.table().storage().ids.next_id().simple().to_string();
+        Self { sort_key: Some(key), run, ..self }
+    }
+
     /// Stores a value with the table, as Delta domain metadata.
     pub fn set_property(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
         self.state.set_property(name, value)
@@ -140,9 +161,35 @@ impl Transaction {
         self.metrics.insert(metric.to_owned(), count.to_string());
     }
 
+    /// Records what the commit was asked to do, or why.
+    pub fn describe(&mut self, parameter: &str, value: &str) {
+        self.parameters.insert(parameter.to_owned(), value.to_owned());
+    }
+
     /// A writer for one task's new rows.
     pub fn writer(&self, group: Group) -> FileWriter {
-        FileWriter::new(Arc::clone(&self.staging), Arc::clone(&self.state.schema), group)
+        self.writers().writer(group)
+    }
+
+    /// A source of writers that tasks can share.
+    pub fn writers(&self) -> Writers {
+        Writers {
+            staging: Arc::clone(&self.staging),
+            schema: Arc::clone(&self.state.schema),
+            sorting: self.sort_key.clone().map(|key| (key, self.run.clone())),
+        }
+    }
+
+    /// Appends files that [`Writers::write_whole`] made.
+    pub fn add_files(&mut self, files: Vec<Arc<DataFile>>) {
+        self.state.files.extend(files);
+    }
+
+    pub(crate) fn move_to_run(&mut self, path: &str) {
+        let strays = self.state.files.iter_mut().filter(|file| file.run() != Some(&self.run));
+        strays
+            .filter(|file| file.path() == path)
+            .for_each(|file| *file = Arc::new(file.in_run(&self.run)));
     }
 
     /// Ends `writers` and appends their files.
@@ -164,21 +211,29 @@ impl Transaction {
             file.ok_or_else(|| internal_datafusion_err!("no file {}", id.file))?.push(id.row);
         }
 
+        self.retired_rows += by_file.iter().map(|rows| rows.len() as u64).sum::<u64>();
+        let touched = self.state.files.iter().cloned().zip(by_file).enumerate();
+        let touched = touched.filter(|(_, (_, rows))| !rows.is_empty()).collect();
+        let table = self.table().clone();
+        let extend = move |(position, (file, rows)): (usize, (Arc<DataFile>, Vec<u32>))| {
+            let table = table.clone();
+            async move {
+                let retired = deletion_vector::load(&table, &file).await?.with(rows);
+                Ok((position, retired.payload()?, retired))
+            }
+        };
+        let extended = map_in_parallel(touched, self.workers, extend).await?;
+
         let ids = &self.staging.table().storage().ids;
         let mut vectors = [false, true].map(|private| VectorFile::new(ids.next_id(), private));
         let mut emptied = HashSet::new();
-        for (file, rows) in
-            self.state.files.iter_mut().zip(by_file).filter(|(_, rows)| !rows.is_empty())
-        {
-            self.retired_rows += rows.len() as u64;
-            let before = deletion_vector::load(self.staging.table(), file).await?;
-            let mut retired = rows.into_iter().collect::<RoaringBitmap>() | &*before;
-            if retired.len() == file.stored_rows() {
+        for (position, payload, retired) in extended {
+            let file = &mut self.state.files[position];
+            if retired.count() == file.stored_rows() {
                 emptied.insert(file.path().to_owned());
                 continue;
             }
-            retired.optimize();
-            let vector = vectors[usize::from(file.is_private())].push(&retired)?;
+            let vector = vectors[usize::from(file.is_private())].push(&payload, retired.count())?;
             *file = Arc::new(file.with_deletion_vector(vector, retired));
         }
         self.remove_files(|file| emptied.contains(file.path()));
@@ -193,6 +248,7 @@ impl Transaction {
     pub async fn finish<T>(self, operation: &str, work: Result<T>) -> Result<T> {
         let (table, workers, retired_rows) =
             (self.table().clone(), self.workers, self.retired_rows);
+        let (sort_key, changes_rows) = (self.sort_key.clone(), self.changes_rows);
         let files_before = self.base.as_ref().map(|base| base.files.clone()).unwrap_or_default();
         let state = self.commit_after(operation, work.as_ref().is_ok()).await;
         let (result, state) = (work?, state?.or_conflict()?);
@@ -202,11 +258,14 @@ impl Transaction {
         let wrote = files_before.len() != state.files.len()
             || !files_before.iter().zip(&state.files).all(same);
         let upkeep = async {
-            let state = if wrote {
-                compaction::run(&table, state, retired_rows, workers).await?
-            } else {
-                state
-            };
+            let mut state = state;
+            if wrote && changes_rows && (sort_key.is_some() || state.kind != Kind::Replacing) {
+                let compaction =
+                    Self { sort_key, ..Self::begin(&table, Arc::clone(&state), workers) };
+                if let Commit::Done(compacted) = compaction.commit_compaction(retired_rows).await? {
+                    state = compacted;
+                }
+            }
             retention::run(&table, state).await
         };
         if let Err(cause) = upkeep.await {
@@ -257,7 +316,7 @@ impl Transaction {
                 Action::CommitInfo(CommitInfo {
                     timestamp: now,
                     operation: operation.to_owned(),
-                    operation_parameters: Strings::new(),
+                    operation_parameters: self.parameters.clone(),
                     operation_metrics: self.metrics.clone(),
                     engine_info: format!("hindsql/{}", env!("CARGO_PKG_VERSION")),
                     txn_id: self.state.commit_id.clone(),
@@ -272,7 +331,8 @@ impl Transaction {
                 }
                 return Ok(Commit::Done(state));
             }
-            if !self.move_append_to(table.latest().await?) {
+            // Boxed, since finding the latest state may itself commit, to end a rename.
+            if !self.only_appends || !self.move_append_to(table.latest_boxed().await?) {
                 return Ok(Commit::Lost);
             }
         }
@@ -283,7 +343,7 @@ impl Transaction {
         let (Some(base), Some(latest)) = (&self.base, latest) else { return false };
         let same_table =
             |other: &TableState| (&other.id, &other.schema) == (&base.id, &base.schema);
-        if !self.only_appends || !same_table(&latest) || !same_table(&self.state) {
+        if !same_table(&latest) || !same_table(&self.state) {
             return false;
         }
         let appended = self.state.files.split_off(base.files.len());

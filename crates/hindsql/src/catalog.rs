@@ -17,6 +17,8 @@ use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutMode};
 use parking_lot::Mutex;
 
+use crate::system::{self, QueryLog};
+
 pub(crate) const DEFAULT_SCHEMA: &str = "main";
 /// File systems refuse longer names.
 const MAX_FOLDER_BYTES: usize = 255;
@@ -35,6 +37,7 @@ pub(crate) struct Catalog {
     storage: Storage,
     /// Kept so that each table's log is read only as far as it has grown.
     tables: Mutex<HashMap<Path, Table>>,
+    query_log: Arc<QueryLog>,
 }
 
 /// The folder for a name: in lower case, with anything that a path or a URL could misread as `~`
@@ -64,6 +67,9 @@ fn folder_name(name: &str) -> Result<String> {
 }
 
 fn schema_folder(schema: &str) -> Result<Path> {
+    if same_name(schema, system::SCHEMA) {
+        return plan_err!("the schema {schema} is the database's own, and can only be queried");
+    }
     Ok(Path::parse(folder_name(schema)?)?)
 }
 
@@ -74,7 +80,15 @@ fn schema_marker(folder: Path) -> Path {
 
 impl Catalog {
     pub fn new(name: &str, storage: Storage) -> Self {
-        Self { name: name.to_owned(), storage, tables: Mutex::default() }
+        Self { name: name.to_owned(), storage, tables: Mutex::default(), query_log: Arc::default() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn query_log(&self) -> &Arc<QueryLog> {
+        &self.query_log
     }
 
     pub fn storage(&self) -> &Storage {
@@ -162,6 +176,17 @@ impl Catalog {
             .map(|folder| live_entry(self.table_in(folder)))
             .buffered(CONCURRENT_READS);
         Ok(entries.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
+    /// Everything in the database, each with its schema's name.
+    pub async fn everything(&self) -> Result<Vec<(String, Entry)>> {
+        let mut all = Vec::new();
+        for schema in self.schemas().await? {
+            all.extend(
+                self.entries(&schema).await?.into_iter().map(|entry| (schema.clone(), entry)),
+            );
+        }
+        Ok(all)
     }
 
     /// The names of the schemas, the default first.

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -18,6 +18,7 @@ use parking_lot::RwLock;
 
 use crate::catalog::Catalog;
 use crate::statements::Execution;
+use crate::system::{Meter, Recording};
 use crate::{Error, Result};
 
 /// How much of the machine a database may use.
@@ -38,13 +39,18 @@ pub struct Database {
 
 /// One parsed statement.
 #[derive(Debug, Clone)]
-pub struct Statement(hindsql_sql::Statement);
+pub struct Statement {
+    parsed: hindsql_sql::Statement,
+    sql: String,
+}
 
 impl Statement {
     /// The statements of `sql`, up to and including the first that does not parse.
     pub fn parse_all(sql: &str) -> Vec<Result<Self>> {
         match Script::new(sql) {
-            Ok(script) => script.map(|statement| Ok(Self(statement?))).collect(),
+            Ok(script) => script
+                .map(|statement| Ok(statement.map(|(parsed, sql)| Self { parsed, sql })?))
+                .collect(),
             Err(error) => vec![Err(error.into())],
         }
     }
@@ -59,12 +65,19 @@ pub enum Output {
 }
 
 /// A stream of a statement's rows.
-pub struct Rows(pub(crate) SendableRecordBatchStream);
+pub struct Rows {
+    stream: SendableRecordBatchStream,
+    recording: Option<Box<Recording>>,
+}
 
 impl Rows {
+    pub(crate) fn new(stream: SendableRecordBatchStream) -> Self {
+        Self { stream, recording: None }
+    }
+
     /// Their columns.
     pub fn schema(&self) -> SchemaRef {
-        self.0.schema()
+        self.stream.schema()
     }
 }
 
@@ -72,7 +85,16 @@ impl Stream for Rows {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.0.poll_next_unpin(context).map_err(Error::from)
+        let next =
+            ready!(self.stream.poll_next_unpin(context)).map(|next| next.map_err(Error::from));
+        match (&next, &mut self.recording) {
+            (Some(Ok(rows)), Some(recording)) => {
+                recording.record.result_rows += rows.num_rows() as u64
+            }
+            (Some(Err(error)), Some(recording)) => recording.record.error = Some(error.to_string()),
+            _ => self.recording = None,
+        }
+        Poll::Ready(next)
     }
 }
 
@@ -100,8 +122,11 @@ impl Database {
             runtime = runtime.with_memory_limit(bytes, 1.0);
         }
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
-        let session =
-            hindsql_sql::new_session(runtime.build_arc()?, threads.map_or(1, NonZeroUsize::get));
+        let session = hindsql_sql::new_session(
+            name,
+            runtime.build_arc()?,
+            threads.map_or(1, NonZeroUsize::get),
+        );
         Ok(Self {
             catalog: Arc::new(Catalog::new(name, storage)),
             session: Arc::new(RwLock::new(Arc::new(session))),
@@ -122,13 +147,26 @@ impl Database {
     }
 
     /// Runs one statement. If it writes, it has committed by the time that this returns.
-    pub async fn execute(&self, Statement(statement): &Statement) -> Result<Output> {
+    pub async fn execute(&self, Statement { parsed, sql }: &Statement) -> Result<Output> {
+        let (log, now) = (self.catalog.query_log(), self.catalog.storage().now_millis());
+        let mut recording =
+            Box::new(Recording::start(log, sql, now, self.session.read().runtime_env()));
+        let mut output = self.run(parsed, &recording.meter).await;
+        match &mut output {
+            Ok(Output::Rows(rows)) => rows.recording = Some(recording),
+            Ok(Output::Done(rows)) => recording.record.written_rows = *rows,
+            Err(error) => recording.record.error = Some(error.to_string()),
+        }
+        output
+    }
+
+    async fn run(&self, statement: &hindsql_sql::Statement, meter: &Arc<Meter>) -> Result<Output> {
         if let hindsql_sql::Statement::Set { name, value } = statement {
             return self.set(name, value).map(|()| Output::Done(0));
         }
         let attempt = || async {
             let session = SessionState::clone(&self.session.read());
-            Execution::new(&self.catalog, session)?.run(statement.clone()).await
+            Execution::new(&self.catalog, session, meter)?.run(statement.clone()).await
         };
         Ok(retry_conflicts(attempt).await?)
     }

@@ -21,8 +21,11 @@
 
 mod catalog;
 mod database;
+mod engine;
 mod error;
+mod report;
 mod statements;
+mod system;
 
 pub use database::{Database, Options, Output, Rows, Statement};
 pub use datafusion::arrow;

@@ -25,7 +25,7 @@ use datafusion::physical_plan::collect;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
 use hindsql_store::keys::{Derived, StoredSide};
 use hindsql_store::{
-    Kind, Planner, StoredQuery, Table, TableSchema, TableState, TableWrite, Transaction,
+    Kind, Planner, RowOrder, StoredQuery, Table, TableSchema, TableState, TableWrite, Transaction,
     physical_plan, plan_write,
 };
 use run::Run;
@@ -198,8 +198,8 @@ impl TableWrite for Refresh {
         &["inserted", "updated", "deleted", "unchanged"]
     }
 
-    fn keeps_order(&self) -> bool {
-        false
+    fn row_order(&self) -> RowOrder {
+        RowOrder::Any
     }
 
     async fn run(

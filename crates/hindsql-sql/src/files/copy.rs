@@ -17,7 +17,7 @@ use parquet::arrow::arrow_writer::compute_leaves;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
-use super::{in_order, parse_delimiter, parse_flag};
+use super::{in_order, parse_delimiter};
 use crate::text;
 
 /// Batches in a Parquet row group: about 120,000 rows.
@@ -69,7 +69,7 @@ impl CopyOptions {
         for (name, value) in options {
             match (name.to_lowercase().as_str(), &mut layout) {
                 ("format", _) => {}
-                ("header", Layout::Csv { header, .. }) => *header = parse_flag(name, value)?,
+                ("header", Layout::Csv { header, .. }) => *header = crate::flag(name, value)?,
                 ("delimiter" | "delim" | "sep", Layout::Csv { delimiter, .. }) => {
                     *delimiter = parse_delimiter(value)?
                 }

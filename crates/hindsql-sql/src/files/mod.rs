@@ -138,14 +138,6 @@ fn in_order<I: Send + 'static, T: Send + 'static>(
     items.map_ok(spawn).try_buffered(workers)
 }
 
-fn parse_flag(name: &str, value: &str) -> Result<bool> {
-    match value.to_lowercase().as_str() {
-        "true" | "1" => Ok(true),
-        "false" | "0" => Ok(false),
-        _ => plan_err!("{name} takes true or false, not {value}"),
-    }
-}
-
 fn parse_delimiter(value: &str) -> Result<u8> {
     match value.as_bytes() {
         br"\t" => Ok(b'\t'),

@@ -185,8 +185,9 @@ impl TableProvider for ParquetFiles {
         let mut statistics = Statistics::new_unknown(&self.schema);
         statistics.num_rows = Precision::Exact(self.rows);
         let source = Arc::new(ParquetSource::new(Arc::clone(&self.schema)));
-        let groups =
-            FileGroup::new(self.files.clone()).split_files(session.config().target_partitions());
+        // In the order given, which decides ties in a replacing table.
+        let share = self.files.len().div_ceil(session.config().target_partitions());
+        let groups = self.files.chunks(share).map(|files| FileGroup::new(files.to_vec())).collect();
         let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), source)
             .with_file_groups(groups)
             .with_statistics(statistics)

@@ -1,6 +1,9 @@
-//! Scalar functions of our own: those that users call, and those that rewrites put in.
+//! Functions of our own: those that users call, and those that rewrites put in.
 
+mod arg_extreme;
 mod checked;
+mod clickhouse;
+mod fit;
 mod times;
 
 use std::hash::{Hash, Hasher};
@@ -10,11 +13,14 @@ pub(crate) use checked::checked;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::catalog::TableFunction;
 use datafusion::common::utils::take_function_args;
 use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+pub(crate) use fit::Fit;
 use hindsql_store::types::{cast_exactly, strict_cast};
 pub(crate) use times::{clamp_to_nanoseconds, intervals, span_length, to_interval};
 use uuid::Uuid;
@@ -23,9 +29,19 @@ use crate::text;
 
 type Kernel = fn(&ArrayRef, &DataType) -> Result<ArrayRef>;
 
-/// The functions that SQL can name.
-pub(crate) fn named() -> Vec<Arc<ScalarUDF>> {
-    vec![Arc::new(times::to_timestamp_ntz())]
+/// Adds the functions that SQL can name, in a database of this name.
+pub(crate) fn register(session: &mut SessionStateBuilder, database: &str) {
+    let scalars = clickhouse::scalars(database).into_iter().chain([times::to_timestamp_ntz()]);
+    session.scalar_functions().get_or_insert_default().extend(scalars.map(Arc::new));
+    session
+        .aggregate_functions()
+        .get_or_insert_default()
+        .extend(arg_extreme::aggregates().map(Arc::new));
+    let numbers = TableFunction::new("numbers".to_owned(), Arc::new(clickhouse::Numbers));
+    session
+        .table_functions()
+        .get_or_insert_default()
+        .insert("numbers".to_owned(), Arc::new(numbers));
 }
 
 /// A value as it is printed.

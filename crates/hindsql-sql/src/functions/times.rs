@@ -21,14 +21,19 @@ const DAY_NANOS: i64 = 86_400_000_000_000;
 /// Snowflake's: text, a date or a timestamp as a timestamp; a number as seconds since 1970.
 pub(super) fn to_timestamp_ntz() -> ScalarUDF {
     unary("to_timestamp_ntz", TIMESTAMP, |values, to| {
-        if !values.data_type().is_numeric() {
-            return strict_cast(values, to);
+        if values.data_type().is_numeric() {
+            from_seconds(values, to)
+        } else {
+            strict_cast(values, to)
         }
-        // Six decimal places of a second are microseconds.
-        let seconds = strict_cast(values, &DataType::Decimal64(18, 6))?;
-        let micros = seconds.as_primitive::<Decimal64Type>().reinterpret_cast::<Int64Type>();
-        strict_cast(&(Arc::new(micros) as ArrayRef), to)
     })
+}
+
+/// Seconds since 1970 as `to`, a timestamp in microseconds.
+pub(super) fn from_seconds(seconds: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    // Six decimal places of a second are microseconds.
+    let seconds = strict_cast(seconds, &DataType::Decimal64(18, 6))?;
+    strict_cast(&seconds.as_primitive::<Decimal64Type>().reinterpret_cast::<Int64Type>(), to)
 }
 
 /// A time as the nanosecond timestamp `to`; one outside its range becomes its first or last value.

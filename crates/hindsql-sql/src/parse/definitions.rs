@@ -1,17 +1,11 @@
 //! `CREATE` and `DROP`.
 
-use datafusion::common::{not_impl_err, plan_err};
+use datafusion::common::plan_err;
 use datafusion::error::Result;
-use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword as K;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::{
-    ColumnDefinition, Existing, Hindsql, ObjectKind, Script, SourceQuery, Statement, parse_query,
-};
-
-const CONSTRAINTS: [K; 6] =
-    [K::PRIMARY, K::UNIQUE, K::FOREIGN, K::REFERENCES, K::CHECK, K::CONSTRAINT];
+use super::{Existing, ObjectKind, Script, SourceQuery, Statement, parse_query};
 
 impl Script<'_> {
     pub(super) fn create(&mut self) -> Result<Statement> {
@@ -35,13 +29,7 @@ impl Script<'_> {
             ObjectKind::View => {
                 Ok(Statement::CreateView { name, existing, source: self.view_query()? })
             }
-            ObjectKind::Table if self.word("AS") => {
-                let query = self.parser.parse_query()?;
-                Ok(Statement::CreateTableAs { name, existing, query, with_data: self.with_data()? })
-            }
-            ObjectKind::Table => {
-                Ok(Statement::CreateTable { name, existing, columns: self.list(Self::column)? })
-            }
+            ObjectKind::Table => self.create_table(name, existing),
         }
     }
 
@@ -49,8 +37,11 @@ impl Script<'_> {
         let kind = self.object_kind()?;
         let if_exists = self.parser.parse_keywords(&[K::IF, K::EXISTS]);
         let name = self.table_name()?;
+        self.on_cluster()?;
         // Only a schema has anything to cascade to: a view is just text until it is read.
         let cascade = !self.word("RESTRICT") && self.word("CASCADE");
+        // A drop is always done by the time that it returns.
+        self.word("SYNC");
         Ok(Statement::Drop { kind, name, if_exists, cascade })
     }
 
@@ -82,33 +73,5 @@ impl Script<'_> {
         let Some((_, names)) = names else { return Ok(source) };
         let sql = format!("SELECT * FROM ({}) AS renamed {names}", source.sql);
         Ok(SourceQuery { query: parse_query(&sql)?, sql })
-    }
-
-    fn column(&mut self) -> Result<ColumnDefinition> {
-        self.refuse_constraint()?;
-        let (name, data_type) = (self.name()?, self.parser.parse_data_type()?);
-        let mut column = ColumnDefinition { name, data_type, nullable: true, default: None };
-        loop {
-            self.refuse_constraint()?;
-            if self.parser.parse_keywords(&[K::NOT, K::NULL]) {
-                column.nullable = false;
-            } else if self.word("DEFAULT") {
-                // Above `IS` and `NOT NULL`, which would otherwise be read as part of the value.
-                let above = Hindsql.prec_value(Precedence::Is);
-                column.default =
-                    Some(self.text_of(|script| Ok(script.parser.parse_subexpr(above)?))?.1);
-            } else if !self.word("NULL") {
-                return Ok(column);
-            }
-        }
-    }
-
-    fn refuse_constraint(&self) -> Result<()> {
-        match CONSTRAINTS.into_iter().find(|&keyword| self.parser.peek_keyword(keyword)) {
-            Some(keyword) => not_impl_err!(
-                "{keyword} constraints are not enforced, so they are refused; only NOT NULL is"
-            ),
-            None => Ok(()),
-        }
     }
 }

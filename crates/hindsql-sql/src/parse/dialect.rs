@@ -4,6 +4,7 @@ use std::any::TypeId;
 
 use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, DuckDbDialect, Precedence};
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
@@ -47,6 +48,15 @@ impl Dialect for Hindsql {
         })
     }
 
+    fn is_column_alias(&self, word: &Keyword, parser: &mut Parser) -> bool {
+        match word {
+            Keyword::SETTINGS => parser.peek_nth_token_ref(1).token != Token::Eq,
+            // Otherwise the comma before such a column would be taken for a trailing one.
+            Keyword::TOP | Keyword::SORT | Keyword::VIEW | Keyword::CLUSTER => true,
+            _ => DuckDbDialect.is_column_alias(word, parser),
+        }
+    }
+
     supports! {
         allow_extract_single_quotes,
         support_map_literal_syntax,
@@ -59,15 +69,16 @@ impl Dialect for Hindsql {
         supports_group_by_expr,
         supports_lambda_functions,
         supports_named_fn_args_with_assignment_operator,
-        supports_named_fn_args_with_eq_operator,
         supports_nested_comments,
         supports_notnull_operator,
         supports_order_by_all,
         supports_parens_around_table_factor,
+        supports_prewhere,
         supports_projection_trailing_commas,
         supports_select_wildcard_except,
         supports_select_wildcard_exclude,
         supports_select_wildcard_replace,
+        supports_settings,
         supports_string_escape_constant,
         supports_table_versioning,
         supports_window_clause_named_window_reference,

@@ -1,30 +1,42 @@
 //! From text to [`Statement`]s. sqlparser reads queries, expressions and types; the statements
 //! around them are read here, so that nothing is accepted that is not carried out.
 
+mod changes;
 mod definitions;
 mod dialect;
 mod snapshots;
 mod statement;
+mod tables;
+mod tokens;
+mod types;
+mod upkeep;
 
-use datafusion::common::{not_impl_err, plan_datafusion_err, plan_err};
+use datafusion::common::{not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, Value};
+use datafusion::sql::sqlparser::ast::{Expr, Query, Setting};
 use datafusion::sql::sqlparser::keywords::Keyword as K;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Location, Token};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 use dialect::Hindsql;
 use hindsql_store::suggest;
-pub use statement::{ColumnDefinition, Existing, ObjectKind, SourceQuery, Statement, TableName};
+pub use statement::{
+    Alteration, ColumnDefinition, Engine, Existing, Insert, Merge, ObjectKind, Placement,
+    SourceQuery, Statement, TableDefinition, TableName, Target,
+};
+pub(crate) use statement::{Assigned, MergeAction, MergeCase, MergeClause};
+pub(crate) use tokens::VALUE_QUOTE;
+pub(crate) use types::{TypeNames, timestamp};
 
-use crate::CopyOptions;
+use crate::{CopyOptions, settings};
 
 const MAX_NESTING: usize = 200;
-const FIRST_WORDS: [&str; 16] = [
+const FIRST_WORDS: [&str; 21] = [
     "SELECT", "WITH", "FROM", "VALUES", "CREATE", "REFRESH", "ALTER", "DROP", "INSERT", "UPDATE",
-    "DELETE", "TRUNCATE", "COPY", "EXPLAIN", "DESCRIBE", "SET",
+    "DELETE", "MERGE", "TRUNCATE", "RENAME", "OPTIMIZE", "RESTORE", "VACUUM", "COPY", "EXPLAIN",
+    "DESCRIBE", "SET",
 ];
 
-/// The statements of a text, parsed one at a time so that those before a mistake can run.
+/// The statements of a text, each with its own, parsed one at a time so that those before a mistake can run.
 pub struct Script<'a> {
     sql: &'a str,
     parser: Parser<'static>,
@@ -33,15 +45,16 @@ pub struct Script<'a> {
 }
 
 impl Iterator for Script<'_> {
-    type Item = Result<Statement>;
+    type Item = Result<(Statement, String)>;
 
     fn next(&mut self) -> Option<Self::Item> {
         while self.parser.consume_token(&Token::SemiColon) {}
         if self.at_end() {
             return None;
         }
-        let statement =
-            self.statement().and_then(|statement| self.expect_end().map(|()| statement));
+        let statement = self
+            .text_of(Self::statement)
+            .and_then(|statement| self.expect_end().map(|()| statement));
         if statement.is_err() {
             while self.parser.next_token() != Token::EOF {}
         }
@@ -69,7 +82,11 @@ pub(crate) fn parse_expression(sql: &str) -> Result<Expr> {
 impl<'a> Script<'a> {
     /// Fails only if the text cannot be split into tokens, as with an unclosed quote.
     pub fn new(sql: &'a str) -> Result<Self> {
-        let parser = Parser::new(&Hindsql).with_recursion_limit(MAX_NESTING).try_with_sql(sql)?;
+        let tokens =
+            Tokenizer::new(&Hindsql, sql).tokenize_with_location().map_err(ParserError::from)?;
+        let parser = Parser::new(&Hindsql)
+            .with_recursion_limit(MAX_NESTING)
+            .with_tokens_with_locations(tokens::respell(tokens));
         Ok(Self { sql, parser, cursor: (Location::new(1, 1), 0) })
     }
 
@@ -85,17 +102,20 @@ impl<'a> Script<'a> {
             "CREATE" => self.create(),
             "DROP" => self.drop(),
             "REFRESH" => self.refresh_snapshot(),
-            "ALTER" => self.alter_snapshot(),
+            "ALTER" => self.alter(),
+            "RENAME" => self.rename(),
+            "OPTIMIZE" => self.optimize(),
+            "RESTORE" => self.restore(),
+            "VACUUM" => self.vacuum(),
+            "MERGE" => self.merge(),
             "INSERT" => self.insert(),
             "UPDATE" => self.update(),
             "DELETE" => self.delete(),
-            "TRUNCATE" => {
-                self.word("TABLE");
-                Ok(Statement::Delete { table: self.table_name()?, alias: None, filter: None })
-            }
+            "TRUNCATE" => self.truncate(),
             "COPY" => self.copy(),
             "EXPLAIN" => self.explain(),
-            "DESCRIBE" | "DESC" => Ok(Statement::Describe(self.query_or_table()?)),
+            "DESCRIBE" | "DESC" => self.describe(),
+            "SYSTEM" if self.words(&["FLUSH", "LOGS"]) => Ok(Statement::FlushLogs),
             "SHOW" => self.expect_word("TABLES").map(|()| Statement::ShowTables),
             "SET" => self.set(),
             "BEGIN" | "START" | "COMMIT" | "ROLLBACK" => {
@@ -127,31 +147,44 @@ impl<'a> Script<'a> {
         Ok(Statement::Set { name, value: self.plain_value()? })
     }
 
-    fn insert(&mut self) -> Result<Statement> {
-        self.expect_word("INTO")?;
-        let table = self.table_name()?;
-        let by_name = self.parser.parse_keywords(&[K::BY, K::NAME]);
-        let columns =
-            if by_name || self.starts_query() { Vec::new() } else { self.list(Self::name)? };
-        Ok(Statement::Insert { table, columns, by_name, query: self.parser.parse_query()? })
-    }
-
-    fn update(&mut self) -> Result<Statement> {
-        let (table, alias) = (self.table_name()?, self.alias(K::SET)?);
-        self.expect_word("SET")?;
-        let mut assignments = Vec::new();
-        while assignments.is_empty() || self.parser.consume_token(&Token::Comma) {
-            let column = self.name()?;
-            self.parser.expect_token(&Token::Eq)?;
-            assignments.push((column, self.parser.parse_expr()?));
+    fn describe(&mut self) -> Result<Statement> {
+        // A table may itself be named `history`.
+        let has_name_next = matches!(self.parser.peek_nth_token_ref(1).token, Token::Word(_));
+        if has_name_next && self.word("HISTORY") {
+            return self.table_name().map(Statement::DescribeHistory);
         }
-        Ok(Statement::Update { table, alias, assignments, filter: self.filter()? })
+        self.word("TABLE");
+        self.query_or_table().map(Statement::Describe)
     }
 
-    fn delete(&mut self) -> Result<Statement> {
-        self.expect_word("FROM")?;
-        let (table, alias) = (self.table_name()?, self.alias(K::WHERE)?);
-        Ok(Statement::Delete { table, alias, filter: self.filter()? })
+    fn truncate(&mut self) -> Result<Statement> {
+        self.word("TABLE");
+        let (if_exists, name) = (self.words(&["IF", "EXISTS"]), self.table_name()?);
+        self.on_cluster()?;
+        let statement = Statement::Truncate(name.clone());
+        Ok(if if_exists { Statement::IfExists(name, Box::new(statement)) } else { statement })
+    }
+
+    /// `name = value, ...`
+    fn settings(&mut self) -> Result<Vec<Setting>> {
+        self.separated(|script| {
+            let key = script.parser.parse_identifier()?;
+            script.parser.expect_token(&Token::Eq)?;
+            Ok(Setting { key, value: script.parser.parse_expr()? })
+        })
+    }
+
+    /// The same as text, with the names in lower case.
+    fn assigned_settings(&mut self) -> Result<Vec<(String, String)>> {
+        let text =
+            |Setting { key, value }| Ok((key.value.to_lowercase(), settings::text_of(&value)?));
+        self.settings()?.into_iter().map(text).collect()
+    }
+
+    /// The `SETTINGS` of a statement that has none of its own.
+    fn trailing_hints(&mut self) -> Result<()> {
+        let hints = if self.word("SETTINGS") { self.assigned_settings()? } else { Vec::new() };
+        hints.iter().try_for_each(|(name, value)| settings::check_hint(name, value, &[]))
     }
 
     fn copy(&mut self) -> Result<Statement> {
@@ -201,14 +234,6 @@ impl<'a> Script<'a> {
         Ok(SourceQuery { sql, query })
     }
 
-    fn filter(&mut self) -> Result<Option<Box<Expr>>> {
-        Ok(if self.word("WHERE") { Some(Box::new(self.parser.parse_expr()?)) } else { None })
-    }
-
-    fn alias(&mut self, next: K) -> Result<Option<Ident>> {
-        Ok(self.parser.parse_optional_alias(&[next, K::USING, K::RETURNING, K::LIMIT])?)
-    }
-
     fn table_name(&mut self) -> Result<TableName> {
         TableName::new(&self.parser.parse_object_name(false)?)
     }
@@ -219,15 +244,29 @@ impl<'a> Script<'a> {
 
     /// A word, a number or quoted text.
     fn plain_value(&mut self) -> Result<String> {
-        match self.parser.parse_expr()? {
-            Expr::Identifier(word) => Ok(word.value),
-            Expr::Value(value) if value.value != Value::Null => {
-                Ok(value.value.clone().into_string().unwrap_or_else(|| value.to_string()))
-            }
-            other => Err(plan_datafusion_err!(
-                "expected a word, a number or text in quotes, found {other}"
-            )),
+        settings::text_of(&self.parser.parse_expr()?)
+    }
+
+    /// `item, item`.
+    fn separated<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.parser.consume_token(&Token::Comma) {
+            items.push(item(self)?);
         }
+        Ok(items)
+    }
+
+    fn skip_parentheses(&mut self) -> Result<()> {
+        self.parser.expect_token(&Token::LParen)?;
+        let mut depth = 1;
+        while depth > 0 {
+            if self.at_end() {
+                return self.expected(")");
+            }
+            let token = self.parser.next_token().token;
+            depth += i32::from(token == Token::LParen) - i32::from(token == Token::RParen);
+        }
+        Ok(())
     }
 
     /// `(item, item)`, with or without a last comma.
@@ -244,10 +283,17 @@ impl<'a> Script<'a> {
 
     /// Takes the next token if it is this word, unquoted. It need not be one of sqlparser's keywords.
     fn word(&mut self, expected: &str) -> bool {
-        let next = &self.parser.peek_token_ref().token;
-        let found = matches!(next, Token::Word(w) if w.quote_style.is_none() && w.value.eq_ignore_ascii_case(expected));
+        self.words(&[expected])
+    }
+
+    /// Takes all of these words, or none.
+    fn words(&mut self, expected: &[&str]) -> bool {
+        let found = expected.iter().enumerate().all(|(ahead, expected)| {
+            let next = &self.parser.peek_nth_token_ref(ahead).token;
+            matches!(next, Token::Word(w) if w.quote_style.is_none() && w.value.eq_ignore_ascii_case(expected))
+        });
         if found {
-            self.parser.advance_token();
+            expected.iter().for_each(|_| self.parser.advance_token());
         }
         found
     }

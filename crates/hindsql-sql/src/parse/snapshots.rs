@@ -52,7 +52,6 @@ impl Script<'_> {
     }
 
     pub(super) fn alter_snapshot(&mut self) -> Result<Statement> {
-        self.expect_word("SNAPSHOT")?;
         let name = self.table_name()?;
         let settings = if self.word("SET") { self.list(Self::setting)? } else { Vec::new() };
         let source = if self.word("AS") { Some(self.source_query()?) } else { None };

@@ -1,11 +1,13 @@
 //! What a script can say.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
-use datafusion::sql::sqlparser::ast::{DataType, Expr, Ident, ObjectName, Query};
+use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, TableFactor, TableWithJoins};
 use hindsql_snapshot::Setting;
+use serde::{Deserialize, Serialize};
 
 use crate::CopyOptions;
 
@@ -79,12 +81,145 @@ pub struct SourceQuery {
 pub struct ColumnDefinition {
     /// Its name.
     pub name: String,
-    /// Its type.
-    pub data_type: DataType,
-    /// False under `NOT NULL`.
-    pub nullable: bool,
+    /// The text of its type.
+    pub data_type: String,
+    /// What `NULL` or `NOT NULL` says.
+    pub nullable: Option<bool>,
     /// The text of its `DEFAULT`.
     pub default: Option<String>,
+    /// Its `COMMENT`.
+    pub comment: Option<String>,
+}
+
+/// ClickHouse's `ENGINE` and the clauses after it. Keys are the SQL of their parts.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(missing_docs, reason = "the fields are the clauses")]
+pub struct Engine {
+    /// Whether it is a `ReplacingMergeTree` rather than a `MergeTree`.
+    pub replaces: bool,
+    pub version: Option<String>,
+    pub marker: Option<String>,
+    pub order_by: Vec<String>,
+    pub primary_key: Vec<String>,
+    pub partition_by: Vec<String>,
+    /// By their names in lower case.
+    pub settings: BTreeMap<String, String>,
+    pub comment: Option<String>,
+}
+
+/// What `CREATE TABLE` says after the name.
+#[derive(Debug, Clone, Default)]
+pub struct TableDefinition {
+    /// Empty if they are the query's.
+    pub columns: Vec<ColumnDefinition>,
+    /// Its `ENGINE`.
+    pub engine: Option<Engine>,
+    /// The query after `AS`, and false if `WITH NO DATA` follows.
+    pub query: Option<(Box<Query>, bool)>,
+}
+
+/// Where `ADD COLUMN` puts it.
+#[derive(Debug, Clone)]
+#[expect(missing_docs, reason = "each is its keyword")]
+pub enum Placement {
+    First,
+    After(String),
+    Last,
+}
+
+/// One action of `ALTER TABLE`.
+#[derive(Debug, Clone)]
+#[expect(missing_docs, reason = "the fields are the actions' clauses")]
+pub enum Alteration {
+    Add {
+        column: ColumnDefinition,
+        if_missing: bool,
+        placement: Placement,
+    },
+    Drop {
+        name: String,
+        if_exists: bool,
+    },
+    Rename {
+        name: String,
+        new_name: String,
+        if_exists: bool,
+    },
+    /// A name with no value is reset.
+    Settings(Vec<(String, Option<String>)>),
+}
+
+/// The table that a statement changes.
+#[derive(Debug, Clone)]
+pub struct Target {
+    /// Its name.
+    pub table: TableName,
+    /// Its alias.
+    pub alias: Option<String>,
+}
+
+impl Target {
+    /// The name by which the statement knows it.
+    pub fn name(&self) -> &str {
+        self.alias.as_ref().unwrap_or(&self.table.table)
+    }
+}
+
+/// The rows of an `INSERT`.
+#[derive(Debug, Clone)]
+pub struct Insert {
+    /// The columns that `query` fills; by default all.
+    pub columns: Vec<String>,
+    /// Whether it fills those that it names itself instead.
+    pub by_name: bool,
+    /// The rows.
+    pub query: Box<Query>,
+}
+
+/// What `MERGE` says after its target.
+#[derive(Debug, Clone)]
+pub struct Merge {
+    pub(crate) source: Box<TableFactor>,
+    pub(crate) on: Option<Box<Expr>>,
+    pub(crate) using: Vec<String>,
+    pub(crate) clauses: Vec<MergeClause>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct MergeClause {
+    pub case: MergeCase,
+    pub condition: Option<Expr>,
+    pub action: MergeAction,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum MergeCase {
+    Matched,
+    OnlyInSource,
+    OnlyInTarget,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum MergeAction {
+    Update(Assigned),
+    Insert(Assigned),
+    Delete,
+    Nothing,
+}
+
+/// The values that a `MERGE` gives a row.
+#[derive(Debug, Clone)]
+pub(crate) enum Assigned {
+    Listed(Vec<(String, Expr)>),
+    /// One for each of the target's columns.
+    InOrder(Vec<Expr>),
+    /// The source's columns, in order.
+    ByPosition,
+    /// Each of the source's columns, to its namesake.
+    ByName,
+    /// `*`: each of the target's columns, from its namesake.
+    AllByName,
 }
 
 /// One statement. The SQL reference describes each.
@@ -98,7 +233,10 @@ pub enum Statement {
         statement: Box<Statement>,
     },
     Describe(Box<Query>),
+    DescribeHistory(TableName),
     ShowTables,
+    /// The system tables are always current, so this does nothing.
+    FlushLogs,
     Set {
         name: String,
         value: String,
@@ -115,13 +253,37 @@ pub enum Statement {
     CreateTable {
         name: TableName,
         existing: Existing,
-        columns: Vec<ColumnDefinition>,
+        table: TableDefinition,
     },
-    CreateTableAs {
+    CloneTable {
         name: TableName,
         existing: Existing,
-        query: Box<Query>,
-        with_data: bool,
+        origin: TableName,
+        version: Option<u64>,
+    },
+    AlterTable {
+        name: TableName,
+        alterations: Vec<Alteration>,
+    },
+    RenameTable {
+        name: TableName,
+        new_name: TableName,
+    },
+    /// The statement, unless there is no such table.
+    IfExists(TableName, Box<Statement>),
+    Truncate(TableName),
+    Optimize {
+        name: TableName,
+        is_final: bool,
+        cleanup: bool,
+    },
+    Restore {
+        name: TableName,
+        version: u64,
+    },
+    Vacuum {
+        name: TableName,
+        hours: Option<f64>,
     },
     CreateView {
         name: TableName,
@@ -136,21 +298,21 @@ pub enum Statement {
     },
     Insert {
         table: TableName,
-        columns: Vec<String>,
-        by_name: bool,
-        query: Box<Query>,
+        rows: Insert,
+        is_partial: bool,
     },
     Update {
-        table: TableName,
-        alias: Option<Ident>,
+        target: Target,
         assignments: Vec<(String, Expr)>,
+        from: Vec<TableWithJoins>,
         filter: Option<Box<Expr>>,
     },
     Delete {
-        table: TableName,
-        alias: Option<Ident>,
+        target: Target,
+        using: Vec<TableWithJoins>,
         filter: Option<Box<Expr>>,
     },
+    Merge(Target, Merge),
     CreateSnapshot {
         name: TableName,
         existing: Existing,

@@ -13,16 +13,12 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::walk::{Step, step, walk};
-use crate::session::DialectSettings;
+use super::{calls, named_values};
+use crate::session::dialect;
 
 pub(super) fn prepare(tree: &mut impl VisitMut, session: &SessionState) -> Result<()> {
-    let settings = session.config_options().extensions.get::<DialectSettings>();
-    walk(
-        tree,
-        &mut Clauses {
-            integer_division: settings.is_some_and(|settings| settings.integer_division),
-        },
-    )
+    named_values::substitute(tree)?;
+    walk(tree, &mut Clauses { integer_division: dialect(session).integer_division })
 }
 
 struct Clauses {
@@ -53,7 +49,6 @@ impl VisitorMut for Clauses {
         refuse([
             (!query.locks.is_empty(), "a locking clause (FOR UPDATE, FOR SHARE)"),
             (query.for_clause.is_some(), "FOR XML, FOR JSON or FOR BROWSE"),
-            (query.settings.is_some(), "SETTINGS"),
             (query.format_clause.is_some(), "FORMAT"),
             (
                 order.is_some_and(|order| {
@@ -69,6 +64,9 @@ impl VisitorMut for Clauses {
             select.projection = vec![SelectItem::Wildcard(Default::default())];
         }
         name_outputs(&mut select.projection);
+        if let Some(first) = select.prewhere.take() {
+            select.selection = Some(calls::and(select.selection.take(), first));
+        }
         for join in select.from.iter_mut().flat_map(|table| &mut table.joins) {
             match &join.join_operator {
                 JoinOperator::Semi(on) => join.join_operator = JoinOperator::LeftSemi(on.clone()),
@@ -77,7 +75,6 @@ impl VisitorMut for Clauses {
             }
         }
         refuse([
-            (select.prewhere.is_some(), "PREWHERE"),
             (select.into.is_some(), "SELECT INTO (use CREATE TABLE AS)"),
             (!select.connect_by.is_empty(), "CONNECT BY"),
             (select.exclude.is_some(), "EXCLUDE anywhere but after *"),
@@ -88,32 +85,26 @@ impl VisitorMut for Clauses {
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> Step {
         match factor {
             TableFactor::Table {
-                with_hints,
                 with_ordinality,
                 partitions,
                 json_path,
                 sample,
                 index_hints,
-                alias,
                 ..
             } => refuse([
                 (sample.is_some(), "TABLESAMPLE"),
                 (*with_ordinality, "WITH ORDINALITY"),
-                (!with_hints.is_empty() || !index_hints.is_empty(), "a table hint"),
+                (!index_hints.is_empty(), "a table hint"),
                 (!partitions.is_empty(), "PARTITION"),
                 (json_path.is_some(), "a path after a table"),
-                (
-                    alias.as_ref().is_some_and(|a| {
-                        !a.explicit
-                            && a.name.quote_style.is_none()
-                            && a.name.value.eq_ignore_ascii_case("final")
-                    }),
-                    "FINAL",
-                ),
             ]),
             TableFactor::Derived { sample, .. } => refuse([(sample.is_some(), "TABLESAMPLE")]),
             _ => Step::Continue(()),
         }
+    }
+
+    fn pre_visit_expr(&mut self, expression: &mut Expr) -> Step {
+        step(calls::rewrite(expression))
     }
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> Step {
@@ -174,7 +165,8 @@ fn name_outputs(items: &mut [SelectItem]) {
 fn is_column(expression: &Expr) -> bool {
     match expression {
         Expr::Nested(inner) => is_column(inner),
-        other => matches!(other, Expr::Identifier(_) | Expr::CompoundIdentifier(_)),
+        Expr::CompoundIdentifier(names) => !names.iter().any(calls::is_position),
+        other => matches!(other, Expr::Identifier(_)),
     }
 }
 

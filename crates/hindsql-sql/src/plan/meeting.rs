@@ -5,6 +5,7 @@
 //! | A timestamp and text or a date | Nanoseconds, which end in 2262 | Microseconds |
 //! | A float and a decimal | A decimal, which rounds the float and has no NaN | The float |
 //! | Two spans of time, compared | Months, then days, then the rest | Their lengths |
+//! | A boolean and a whole number, compared | An error | 0 or 1 |
 
 use std::sync::Arc;
 
@@ -97,6 +98,12 @@ pub(super) fn align_compared<'a>(
     {
         for (operand, _) in operands.into_iter().zip(&types).filter(|(_, each)| may_be_far(each)) {
             *operand = functions::clamp_to_nanoseconds(std::mem::take(operand), fine.clone());
+        }
+    } else if types.contains(&DataType::Boolean) && types.iter().any(DataType::is_integer) {
+        for (flag, _) in
+            operands.into_iter().zip(&types).filter(|(_, each)| **each == DataType::Boolean)
+        {
+            *flag = cast(std::mem::take(flag), DataType::UInt8);
         }
     } else {
         return align_typed(operands, &types, columns);

@@ -1,17 +1,21 @@
 //! From a query's tree to a logical plan.
 //!
-//! 1. `clauses` refuses what DataFusion would drop, and rewrites what it would misread.
+//! 1. `clauses` refuses what DataFusion would drop, and rewrites what it would misread or does not
+//!    know (`calls`, `named_values`).
 //! 2. `relations` lists the tables and files named; each is opened once, so a query sees one
 //!    version of it.
 //! 3. `spelling` gives every identifier one spelling, which makes names match in any case.
 //! 4. DataFusion plans the tree, through `context`, once `using` has spelt out its joins.
 //! 5. `coercion` puts in the casts where DataFusion's own would overflow or truncate.
 
+mod calls;
+mod changes;
 mod clauses;
 mod coercion;
 mod context;
-mod dml;
+mod insert;
 mod meeting;
+mod named_values;
 mod operators;
 mod relations;
 mod spelling;
@@ -26,18 +30,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use changes::Changed;
 use context::Context;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
 use datafusion::common::DFSchema;
 use datafusion::datasource::provider_as_source;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Query};
 use hindsql_store::Planner;
 pub(crate) use operators::Operators;
+pub use relations::Reading;
 use relations::Relation;
 use spelling::Spellings;
 
@@ -47,9 +53,8 @@ use crate::parse::parse_expression;
 /// Where the front end finds tables.
 #[async_trait]
 pub trait Catalog: Sync {
-    /// The table, view or snapshot of this name. With `as_of` (microseconds since 1970), a
-    /// snapshot's rows as they stood then.
-    async fn table(&self, name: &TableName, as_of: Option<i64>) -> Result<Arc<dyn TableProvider>>;
+    /// The table, view or snapshot of this name.
+    async fn table(&self, name: &TableName, reading: Reading) -> Result<Arc<dyn TableProvider>>;
 
     /// Told of the files that a query is about to read.
     fn reads_files(&self, paths: &[PathBuf]);
@@ -64,16 +69,18 @@ pub struct FrontEnd<'a> {
     pub catalog: &'a dyn Catalog,
     /// What its relative paths are relative to.
     pub directory: &'a Path,
+    /// False if a replacing table's name alone stands for all that it stores.
+    pub is_final: bool,
 }
 
 impl FrontEnd<'_> {
     /// The plan of `query`, with the types that its rows will have.
     pub async fn query(&self, query: Box<Query>) -> Result<LogicalPlan> {
-        self.finish(self.bind(query, None, PlannerContext::new()).await?)
+        self.finish(self.bind(query, &[], PlannerContext::new()).await?)
     }
 
     /// The type that `data_type` names.
-    pub fn data_type(&self, data_type: &ast::DataType) -> Result<DataType> {
+    fn data_type(&self, data_type: &ast::DataType) -> Result<DataType> {
         let column = ast::ColumnDef {
             name: "value".into(),
             data_type: data_type.clone(),
@@ -83,23 +90,25 @@ impl FrontEnd<'_> {
         Ok(SqlToRel::new(&context).build_schema(vec![column])?.field(0).data_type().clone())
     }
 
-    /// Steps 1 to 4. `target` stands for the relation that `dml` names.
+    /// Steps 1 to 4. `given` are tables that are not the catalog's.
     async fn bind(
         &self,
         mut query: Box<Query>,
-        target: Option<Arc<dyn TableProvider>>,
+        given: &[(&str, Arc<dyn TableProvider>)],
         planner_context: PlannerContext,
     ) -> Result<LogicalPlan> {
         clauses::prepare(&mut query, self.session)?;
         values::prepare(&mut query, self, planner_context.table_schema().is_some())?;
         let mut opened = Vec::new();
-        for (name, relation) in relations::collect(&mut query, self)? {
-            let provider = match (relation, &target) {
-                (Relation::Table(name, _), Some(target)) if name.table == dml::TARGET => {
-                    Arc::clone(target)
+        for (name, relation) in relations::collect(&mut query, self, self.is_final)? {
+            let provider = match relation {
+                Relation::Table(name, reading) => {
+                    match given.iter().find(|(own, _)| *own == name.table) {
+                        Some((_, table)) => Arc::clone(table),
+                        None => self.catalog.table(&name, reading).await?,
+                    }
                 }
-                (Relation::Table(name, as_of), _) => self.catalog.table(&name, as_of).await?,
-                (Relation::Files(files), _) => {
+                Relation::Files(files) => {
                     let paths = files.expand(self.directory)?;
                     self.catalog.reads_files(&paths);
                     files.open(self.session, paths).await?
@@ -136,6 +145,27 @@ impl FrontEnd<'_> {
             |_, _| {},
         )
     }
+}
+
+/// The names that the text of an expression uses as columns.
+pub fn names_in(sql: &str) -> Result<Vec<String>> {
+    struct Names(Vec<String>);
+    impl ast::VisitorMut for Names {
+        type Break = DataFusionError;
+
+        fn pre_visit_expr(&mut self, expression: &mut ast::Expr) -> walk::Step {
+            match expression {
+                ast::Expr::Identifier(name) => self.0.push(name.value.clone()),
+                ast::Expr::CompoundIdentifier(path) => {
+                    self.0.extend(path.first().map(|name| name.value.clone()))
+                }
+                _ => {}
+            }
+            walk::Step::Continue(())
+        }
+    }
+    let mut names = Names(Vec::new());
+    walk::walk(&mut parse_expression(sql)?, &mut names).map(|()| names.0)
 }
 
 impl Planner for FrontEnd<'_> {

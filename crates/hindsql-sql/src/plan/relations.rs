@@ -3,20 +3,30 @@
 use datafusion::common::{not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, TableAlias, TableFactor,
-    TableVersion, VisitorMut, With,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, TableAlias,
+    TableFactor, TableVersion, VisitorMut, With,
 };
 use hindsql_snapshot::time_of;
 use hindsql_store::{Planner, same_name};
 
 use super::walk::{Step, step, walk};
-use crate::TableName;
 use crate::files::{FileSet, Format};
+use crate::{TableName, settings};
+
+/// Which rows of a table a query asks for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Reading {
+    /// Those that a snapshot held at this time, in microseconds since 1970.
+    pub as_of: Option<i64>,
+    /// Those that the table had after this commit.
+    pub version: Option<u64>,
+    /// False for all that a replacing table stores, superseded rows and tombstones too.
+    pub is_final: bool,
+}
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Relation {
-    /// With the time of its `FOR SYSTEM_TIME AS OF`.
-    Table(TableName, Option<i64>),
+    Table(TableName, Reading),
     Files(FileSet),
 }
 
@@ -25,26 +35,40 @@ pub(super) enum Relation {
 pub(super) fn collect(
     query: &mut Box<Query>,
     planner: &dyn Planner,
+    is_final: bool,
 ) -> Result<Vec<(Vec<String>, Relation)>> {
-    let mut relations =
-        Relations { planner, found: Vec::new(), ctes: Vec::new(), set_aside: Vec::new() };
+    let plain = Reading { as_of: None, version: None, is_final };
+    let mut relations = Relations {
+        planner,
+        plain,
+        found: Vec::new(),
+        ctes: Vec::new(),
+        set_aside: Vec::new(),
+        finality: Vec::new(),
+    };
     walk(query, &mut relations)?;
     Ok(relations.found)
 }
 
 struct Relations<'a> {
     planner: &'a dyn Planner,
+    /// What a table's name alone asks for.
+    plain: Reading,
     found: Vec<(Vec<String>, Relation)>,
     /// The names that stand for a common table expression at this point of the walk.
     ctes: Vec<String>,
     /// For each query being walked, its `WITH`, which has been walked already.
     set_aside: Vec<Option<With>>,
+    /// For each, what its `SETTINGS` say of `final`.
+    finality: Vec<Option<bool>>,
 }
 
 impl VisitorMut for Relations<'_> {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> Step {
+        let finality = settings::finality(&query.settings.take().unwrap_or_default());
+        step(finality.map(|is_final| self.finality.push(is_final)))?;
         let mut with = query.with.take();
         let recursive = with.as_ref().is_some_and(|with| with.recursive);
         // In `WITH t AS (SELECT * FROM t)` the inner name is still the table.
@@ -58,6 +82,7 @@ impl VisitorMut for Relations<'_> {
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> Step {
+        self.finality.pop();
         query.with = self.set_aside.pop().flatten();
         self.ctes.truncate(
             self.ctes.len() - query.with.as_ref().map_or(0, |with| with.cte_tables.len()),
@@ -72,17 +97,34 @@ impl VisitorMut for Relations<'_> {
 
 impl Relations<'_> {
     fn note(&mut self, factor: &mut TableFactor) -> Result<()> {
-        let TableFactor::Table { name, alias, args, version, .. } = factor else { return Ok(()) };
+        let TableFactor::Table { name, alias, args, version, with_hints, .. } = factor else {
+            return Ok(());
+        };
         let table = TableName::new(name)?;
-        let as_of = match version.take() {
-            None => None,
-            Some(TableVersion::ForSystemTimeAsOf(time)) => Some(
-                time_of(self.planner, &time.to_string())
-                    .map_err(|cause| cause.context("FOR SYSTEM_TIME AS OF"))?,
-            ),
+        let says_final = match &std::mem::take(with_hints)[..] {
+            [] => false,
+            [hint] if hint.to_string().eq_ignore_ascii_case(settings::FINAL) => true,
+            _ => return not_impl_err!("a table hint is not supported"),
+        };
+        let is_final =
+            self.finality.iter().rev().find_map(|set| *set).unwrap_or(self.plain.is_final);
+        let mut reading = Reading { is_final: is_final || says_final, ..self.plain };
+        let clause = match version.take() {
+            None => says_final.then_some("FINAL needs a table or a view"),
+            Some(TableVersion::ForSystemTimeAsOf(time)) => {
+                let time = time_of(self.planner, &time.to_string());
+                reading.as_of = Some(time.map_err(|cause| cause.context("FOR SYSTEM_TIME AS OF"))?);
+                Some("FOR SYSTEM_TIME AS OF needs a snapshot")
+            }
+            Some(TableVersion::VersionAsOf(number))
+                if let Ok(number) = number.to_string().parse() =>
+            {
+                reading.version = Some(number);
+                Some("VERSION AS OF needs a table")
+            }
             Some(other) => {
                 return not_impl_err!(
-                    "{other} is not supported; a snapshot takes FOR SYSTEM_TIME AS OF"
+                    "{other} is not supported; a table takes VERSION AS OF and a whole number, and a snapshot also FOR SYSTEM_TIME AS OF"
                 );
             }
         };
@@ -92,16 +134,16 @@ impl Relations<'_> {
             Some(arguments) => reader(&table.table, &arguments.args)?.map(Relation::Files),
             None if is_cte => None,
             None if is_path(name) => Some(Relation::Files(FileSet::new(vec![table.table.clone()]))),
-            None => Some(Relation::Table(table.clone(), as_of)),
+            None => Some(Relation::Table(table.clone(), reading)),
         };
-        if as_of.is_some() && !matches!(relation, Some(Relation::Table(..))) {
-            return plan_err!("FOR SYSTEM_TIME AS OF needs a snapshot, and {table} is not one");
+        if let Some(clause) = clause.filter(|_| !matches!(relation, Some(Relation::Table(..)))) {
+            return plan_err!("{clause}, and {table} is not one");
         }
         let Some(relation) = relation else { return Ok(()) };
 
         let known = self.found.iter().position(|(_, known)| *known == relation);
         let short_name = match &relation {
-            Relation::Table(_, None) => None,
+            Relation::Table(..) if reading == self.plain => None,
             Relation::Table(..) => Some(table.table.clone()),
             Relation::Files(files) => Some(files.stem()),
         };
@@ -152,6 +194,14 @@ fn reader(function: &str, arguments: &[FunctionArg]) -> Result<Option<FileSet>> 
     let mut files = FileSet { format: Some(format), ..FileSet::new(Vec::new()) };
     for argument in arguments {
         match argument {
+            // Not a named argument to the parser, or `if(a = 1, ...)` would be one too.
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::BinaryOp {
+                left,
+                op: BinaryOperator::Eq,
+                right,
+            })) if let Expr::Identifier(name) = &**left => {
+                files.options.push((name.value.to_lowercase(), text(right)?));
+            }
             FunctionArg::Unnamed(FunctionArgExpr::Expr(paths)) if files.patterns.is_empty() => {
                 let paths = if let Expr::Array(list) = paths {
                     &list.elem[..]

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
-use datafusion::common::plan_datafusion_err;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{DataType as Sql, ExactNumberInfo, TimezoneInfo};
-use hindsql_store::types::time_unit;
+
+use crate::parse::timestamp;
 
 #[derive(Debug)]
 pub(super) struct Types;
@@ -16,11 +16,7 @@ impl TypePlanner for Types {
     fn plan_type_field(&self, name: &Sql) -> Result<Option<FieldRef>> {
         use DataType::*;
         let timestamp = |digits: &Option<u64>, has_zone: bool| {
-            let unit = time_unit(digits.unwrap_or(6));
-            let unit = unit.ok_or_else(|| {
-                plan_datafusion_err!("{name} is too fine: a timestamp has at most 9 digits")
-            })?;
-            Ok::<_, DataFusionError>(Timestamp(unit, has_zone.then(|| "UTC".into())))
+            timestamp(digits.unwrap_or(6), has_zone.then_some("UTC"))
         };
         let data_type = match name {
             Sql::Timestamp(digits, zone) => {
@@ -34,9 +30,17 @@ impl TypePlanner for Types {
                 Decimal128(18, 3)
             }
             Sql::HugeInt => Decimal128(38, 0),
-            Sql::UTinyInt => UInt8,
-            Sql::USmallInt => UInt16,
-            Sql::UBigInt => UInt64,
+            Sql::UTinyInt | Sql::UInt8 => UInt8,
+            Sql::USmallInt | Sql::UInt16 => UInt16,
+            Sql::UInt32 => UInt32,
+            Sql::UBigInt | Sql::UInt64 => UInt64,
+            Sql::Int16 => Int16,
+            Sql::Int32 => Int32,
+            Sql::Int64 => Int64,
+            Sql::Float32 => Float32,
+            Sql::Float64 => Float64,
+            Sql::Date32 => Date32,
+            Sql::Datetime64(digits, zone) => crate::parse::timestamp(*digits, zone.as_deref())?,
             Sql::Character(_) | Sql::CharacterVarying(_) | Sql::Nvarchar(_) => Utf8View,
             Sql::Blob(None) | Sql::Binary(None) | Sql::Varbinary(None) => Binary,
             Sql::Custom(custom, arguments) if arguments.is_empty() => {

@@ -21,7 +21,7 @@ use crate::types;
 const NULL_HASH: u64 = 0x9E37_79B9_7F4A_7C15;
 
 #[derive(Debug, Clone)]
-enum Values {
+pub(super) enum Values {
     /// Anything of at most 64 bits.
     Words(ScalarBuffer<u64>),
     /// Decimals and intervals.
@@ -31,16 +31,18 @@ enum Values {
 }
 
 #[derive(Debug, Clone)]
-struct Column {
-    values: Values,
-    nulls: Option<NullBuffer>,
+pub(super) struct Column {
+    pub values: Values,
+    pub nulls: Option<NullBuffer>,
+    /// The bit to flip so that words order as unsigned numbers.
+    pub sign: u64,
 }
 
 /// Rows whose values are equal exactly when their bits are. Only rows built from arrays of the same
 /// types can be compared.
 #[derive(Debug, Clone, Default)]
 pub struct Comparable {
-    columns: Vec<Column>,
+    pub(super) columns: Vec<Column>,
     rows: usize,
 }
 
@@ -112,12 +114,6 @@ impl Comparable {
             }
         }
         hashes
-    }
-
-    /// Whether `row` equals `other_row` of `other`.
-    pub(super) fn row_equals(&self, row: usize, other: &Self, other_row: usize) -> bool {
-        let (pair, mut equal) = ([(row as u32, Slot::new(0, other_row))], [true]);
-        self.compare(&[Some(other)], &pair, &mut equal).is_ok() && equal[0]
     }
 
     /// Clears `equal[i]` where row `pairs[i].0` differs from the row of `others` that `pairs[i].1`
@@ -303,6 +299,9 @@ impl Column {
     fn new(array: &ArrayRef) -> Result<Self> {
         let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
         let array = with_plain_floats(array)?;
+        let is_signed = array.data_type().is_signed_integer() || array.data_type().is_temporal();
+        let width = array.data_type().primitive_width().filter(|&width| is_signed && width <= 8);
+        let sign = width.map_or(0, |width| 1 << (width * 8 - 1));
         let values = match (array.data_type(), array.data_type().primitive_width()) {
             (DataType::Null, _) => Values::Words(vec![0; array.len()].into()),
             (DataType::Boolean, _) => {
@@ -312,6 +311,12 @@ impl Column {
                 Values::Bytes(array.as_string_view().clone().to_binary_view())
             }
             (DataType::BinaryView, _) => Values::Bytes(array.as_binary_view().clone()),
+            (DataType::Float32, _) => Values::Words(
+                bits::<u32>(&array).iter().map(|&bits| float_rank(u64::from(bits) << 32)).collect(),
+            ),
+            (DataType::Float64, _) => {
+                Values::Words(bits::<u64>(&array).iter().copied().map(float_rank).collect())
+            }
             (_, Some(1)) => {
                 Values::Words(bits::<u8>(&array).iter().copied().map(u64::from).collect())
             }
@@ -329,8 +334,13 @@ impl Column {
                 Values::Bytes(rows.iter().map(|row| Some(row.data())).collect())
             }
         };
-        Ok(Self { values, nulls })
+        Ok(Self { values, nulls, sign })
     }
+}
+
+/// The bits of a float, changed so that they order as it does.
+fn float_rank(bits: u64) -> u64 {
+    if bits >> 63 == 0 { bits | 1 << 63 } else { !bits }
 }
 
 fn bits<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {

@@ -13,6 +13,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
 
 /// Expressions with the few columns that they read. They apply to any batch that has those columns
 /// by name, so one definition serves incoming and stored rows.
@@ -55,6 +56,15 @@ impl Derived {
     /// The columns that the expressions read.
     pub fn inputs(&self) -> &SchemaRef {
         &self.inputs
+    }
+
+    /// The column that the first expression is, if it is no more than one.
+    pub(crate) fn leading_column(&self) -> Option<&Field> {
+        Some(self.inputs.field(self.expressions.first()?.downcast_ref::<Column>()?.index()))
+    }
+
+    pub(crate) fn is_plain_columns(&self) -> bool {
+        self.expressions.iter().all(|expression| expression.downcast_ref::<Column>().is_some())
     }
 
     /// A field for each expression, named by its position.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::BatchCoalescer;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use super::index::BYTES_PER_KEY;
 use super::spill::{MAX_PARTS, Spill};
 use super::{Comparable, KeyIndex, Keys};
+use crate::memory::used_bytes;
 use crate::types::text_at;
 use crate::write::BATCH_ROWS;
 
@@ -93,7 +94,7 @@ impl NewKeys {
         let schema = held.incomplete.schema();
         held.incomplete.push_batch(RecordBatch::try_new(Arc::clone(&schema), keys)?)?;
         while let Some(batch) = held.incomplete.next_completed_batch() {
-            let bytes = used_bytes(&batch) + batch.num_rows() * BYTES_PER_KEY;
+            let bytes = used_bytes(batch.columns()) + batch.num_rows() * BYTES_PER_KEY;
             held.batches.push(batch);
             if held.spill.is_none()
                 && (self.memory.size() + bytes > self.budget
@@ -145,16 +146,4 @@ impl NewKeys {
             .for_each(|slot| duplicates.note(batches[slot.segment()].columns(), slot.row()));
         Ok(duplicates)
     }
-}
-
-/// The memory that `batch` uses, not counting the rest of pages that it shares with others.
-fn used_bytes(batch: &RecordBatch) -> usize {
-    let bytes = |array: &ArrayRef| match array.as_string_view_opt() {
-        Some(text) => size_of_val(&**text.views()) + text.total_buffer_bytes_used(),
-        None => array
-            .to_data()
-            .get_slice_memory_size()
-            .unwrap_or_else(|_| array.get_array_memory_size()),
-    };
-    batch.columns().iter().map(bytes).sum()
 }

@@ -95,7 +95,7 @@ impl HashIndex {
     fn holds(&self, entry: u64, hash: u64, keys: &Comparable, row: usize) -> bool {
         let slot = Slot(entry & SLOT_MASK);
         entry & !SLOT_MASK == tag(hash)
-            && keys.row_equals(row, &self.segments[slot.segment()], slot.row())
+            && keys.is_same(row, &self.segments[slot.segment()], slot.row())
     }
 
     fn insert(&self, segment: usize, live: Option<&BooleanBuffer>) -> Vec<Slot> {

@@ -1,7 +1,8 @@
 //! Key matching: finding, for each incoming row, the stored row with the same key.
 //!
-//! Snapshots and replacing tables both work by it: match incoming keys with live rows, retire the
-//! losers, append the winners.
+//! Snapshots and replacing tables both match incoming keys with live rows, retire the losers and
+//! append the winners. A snapshot's source has every key, so it is matched here, by an index of them
+//! all; a replacing table's batches have few, and are looked up in its [sorted](crate::sorted) files.
 //!
 //! ```text
 //! stored (file 0)    incoming     outcome
@@ -27,6 +28,7 @@ mod gather;
 mod hashed;
 mod index;
 mod matcher;
+mod order;
 mod pass;
 mod segment;
 mod spill;
@@ -36,4 +38,5 @@ pub use derived::Derived;
 pub use duplicates::{Duplicates, key_text};
 pub use index::{KeyIndex, Keys, Lookup, Slot};
 pub use matcher::{KeyMatcher, MatchMetrics, Outcome, StoredSide};
+pub use order::Ranks;
 pub use pass::{MatchHandler, Matches};

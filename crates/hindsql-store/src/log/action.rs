@@ -91,7 +91,7 @@ pub(crate) struct Remove {
     pub deletion_vector: Option<DeletionVector>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct DeletionVector {
     pub storage_type: String,

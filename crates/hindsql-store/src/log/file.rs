@@ -1,17 +1,20 @@
 //! A data file as the log knows it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
-use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
 
 use super::action::{Add, DeletionVector, Strings};
+use crate::deletion_vector::Retired;
+use crate::sorted::Pages;
+use crate::zones::KnownZones;
 use crate::{Group, stats};
 
 /// The folder, inside a table's, of files that outside readers must not see.
 pub(crate) const PRIVATE_FOLDER: &str = "_hindsql";
 const GROUP_TAG: &str = "hindsql.group";
+const RUN_TAG: &str = "hindsql.run";
 const COLD_TAG: &str = "hindsql.cold";
 
 /// An immutable Parquet file, less the rows that its deletion vector retires.
@@ -19,8 +22,18 @@ const COLD_TAG: &str = "hindsql.cold";
 pub struct DataFile {
     pub(crate) add: Add,
     rows: u64,
-    pub(crate) footer: Arc<OnceCell<ArrowReaderMetadata>>,
-    pub(crate) retired: OnceCell<Arc<RoaringBitmap>>,
+    pub(crate) parsed: Arc<Parsed>,
+    pub(crate) retired: OnceCell<Arc<Retired>>,
+}
+
+/// What has been read of a file, which stays true whatever its deletion vector.
+#[derive(Debug, Default)]
+pub(crate) struct Parsed {
+    pub footer: OnceCell<ArrowReaderMetadata>,
+    pub indexed_footer: OnceCell<ArrowReaderMetadata>,
+    pub file_zones: KnownZones,
+    pub inner_zones: KnownZones,
+    pub pages: OnceLock<Arc<Pages>>,
 }
 
 impl DataFile {
@@ -29,10 +42,11 @@ impl DataFile {
         size: u64,
         now: i64,
         stats: String,
-        group: &Group,
+        (group, run): (&Group, Option<&str>),
     ) -> Option<Self> {
         let tags = group.name.iter().map(|name| (GROUP_TAG.to_owned(), name.to_string()));
         let tags = tags.chain(group.is_cold.then(|| (COLD_TAG.to_owned(), "true".to_owned())));
+        let tags = tags.chain(run.map(|run| (RUN_TAG.to_owned(), run.to_owned())));
         Self::from_add(Add {
             path,
             partition_values: Strings::new(),
@@ -47,17 +61,48 @@ impl DataFile {
 
     pub(crate) fn from_add(add: Add) -> Option<Self> {
         let rows = stats::row_count(&add.stats)?;
-        let file = Self { add, rows, footer: Arc::default(), retired: OnceCell::new() };
+        let file = Self { add, rows, parsed: Arc::default(), retired: OnceCell::new() };
         (file.dead_rows() <= rows).then_some(file)
     }
 
-    pub(crate) fn with_deletion_vector(&self, vector: DeletionVector, rows: RoaringBitmap) -> Self {
+    pub(crate) fn with_deletion_vector(&self, vector: DeletionVector, rows: Retired) -> Self {
         Self {
             add: Add { deletion_vector: Some(vector), ..self.add.clone() },
             rows: self.rows,
-            footer: Arc::clone(&self.footer),
+            parsed: Arc::clone(&self.parsed),
             retired: OnceCell::from(Arc::new(rows)),
         }
+    }
+
+    pub(crate) fn in_run(&self, run: &str) -> Self {
+        let mut add = self.add.clone();
+        add.tags.insert(RUN_TAG.to_owned(), run.to_owned());
+        Self {
+            add,
+            rows: self.rows,
+            parsed: Arc::clone(&self.parsed),
+            retired: self.retired.clone(),
+        }
+    }
+
+    /// Whether both are one file, with one deletion vector and in one run.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.identity() == other.identity() && self.add.tags == other.add.tags
+    }
+
+    /// What Delta knows a file by.
+    pub(crate) fn identity(&self) -> (&str, Option<&DeletionVector>) {
+        (self.path(), self.add.deletion_vector.as_ref())
+    }
+
+    /// The name that a sorted file shares with those of its run.
+    pub fn run(&self) -> Option<&str> {
+        self.add.tags.get(RUN_TAG).map(String::as_str)
+    }
+
+    /// When it was written, in milliseconds since 1970.
+    pub fn written(&self) -> i64 {
+        self.add.modification_time
     }
 
     /// The path inside the table's folder.

@@ -19,7 +19,7 @@ mod state;
 
 use std::sync::Arc;
 
-use action::Action;
+use action::{Action, CommitInfo};
 use bytes::Bytes;
 use datafusion::error::{DataFusionError, Result};
 pub use file::DataFile;
@@ -38,7 +38,7 @@ const ENTRY: &str = "json";
 const CHECKPOINT: &str = "checkpoint.parquet";
 const LAST_CHECKPOINT: &str = "_last_checkpoint";
 const FIRST_LINE_BYTES: u64 = 4096;
-const CONCURRENT_READS: usize = 16;
+pub(crate) const CONCURRENT_READS: usize = 16;
 
 #[derive(Serialize, Deserialize)]
 struct LastCheckpoint {
@@ -87,15 +87,36 @@ impl Log {
         actions: Option<Vec<Action>>,
     ) -> Result<TableState> {
         let path = self.path(version, ENTRY);
-        let actions = actions.ok_or_else(|| damaged(&path, "the log has a gap here"))?;
-        TableState::apply(before, version, actions, path.as_ref())
+        TableState::apply(before, version, actions.ok_or_else(|| self.gap(version))?, path.as_ref())
     }
 
-    /// The numbers of the files with this extension, from `first` on.
-    async fn versions(&self, first: u64, extension: &str) -> Result<Vec<u64>> {
-        let offset = self.folder.clone().join(format!("{first:020}"));
-        let files: Vec<_> =
-            self.store.list_with_offset(Some(&self.folder), &offset).try_collect().await?;
+    pub fn gap(&self, version: u64) -> DataFusionError {
+        damaged(self.path(version, ENTRY), "the log has a gap here")
+    }
+
+    /// The last entry, counting on from `known`. Listing would cost by the length of the log, so
+    /// this asks for the next few numbers, until there is none among them.
+    async fn last_from(&self, mut known: u64) -> Result<u64> {
+        loop {
+            let exists = |version| async move {
+                match self.store.head(&self.path(version, ENTRY)).await {
+                    Ok(_) => Ok(Some(version)),
+                    Err(Error::NotFound { .. }) => Ok(None),
+                    Err(cause) => Err(cause),
+                }
+            };
+            let next = stream::iter(known + 1..=known + 2 * CHECKPOINT_INTERVAL).map(exists);
+            let found: Vec<_> = next.buffered(CONCURRENT_READS).try_collect().await?;
+            match found.into_iter().flatten().max() {
+                Some(last) if last > known + CHECKPOINT_INTERVAL => known = last,
+                last => return Ok(last.unwrap_or(known)),
+            }
+        }
+    }
+
+    /// The numbers of the files with this extension.
+    async fn versions(&self, extension: &str) -> Result<Vec<u64>> {
+        let files: Vec<_> = self.store.list(Some(&self.folder)).try_collect().await?;
         let version = |file: &object_store::ObjectMeta| {
             let (number, rest) = file.location.filename()?.split_once('.')?;
             number.parse().ok().filter(|_| rest == extension)
@@ -109,8 +130,11 @@ impl Log {
         let hint = self.get(&self.folder.clone().join(LAST_CHECKPOINT)).await?;
         let checkpoint = hint.and_then(|json| serde_json::from_slice::<LastCheckpoint>(&json).ok());
         let checkpoint = checkpoint.map(|last| last.version);
-        let entries = self.versions(checkpoint.unwrap_or(0), ENTRY).await?;
-        match entries.into_iter().chain(checkpoint).max() {
+        let latest = match checkpoint {
+            Some(checkpoint) => Some(self.last_from(checkpoint).await?),
+            None => self.versions(ENTRY).await?.into_iter().max(),
+        };
+        match latest {
             Some(latest) => self.replay(checkpoint, latest).await,
             None => Ok(None),
         }
@@ -118,7 +142,7 @@ impl Log {
 
     /// The state at `version`, which must exist.
     pub async fn load_version(&self, version: u64) -> Result<Option<TableState>> {
-        let checkpoints = self.versions(0, CHECKPOINT).await?;
+        let checkpoints = self.versions(CHECKPOINT).await?;
         self.replay(checkpoints.into_iter().filter(|&at| at <= version).max(), version).await
     }
 
@@ -145,15 +169,19 @@ impl Log {
         Ok(state)
     }
 
-    /// The id in an entry's first line, which is all that this reads.
     async fn commit_id(&self, version: u64) -> Result<Option<String>> {
+        Ok(self.commit_info(version).await?.map(|info| info.txn_id))
+    }
+
+    /// An entry's first line, which is all that this reads.
+    pub async fn commit_info(&self, version: u64) -> Result<Option<CommitInfo>> {
         let options = GetOptions::new().with_range(Some(0..FIRST_LINE_BYTES));
         let start = match self.store.get_opts(&self.path(version, ENTRY), options).await {
             Err(Error::NotFound { .. }) => return Ok(None),
             found => found?.bytes().await?,
         };
         Ok(match serde_json::Deserializer::from_slice(&start).into_iter().next() {
-            Some(Ok(Action::CommitInfo(info))) => Some(info.txn_id),
+            Some(Ok(Action::CommitInfo(info))) => Some(info),
             _ => None,
         })
     }
@@ -208,7 +236,7 @@ impl Log {
 
     /// The checkpoints that no version from `oldest` on is read from.
     pub async fn checkpoints_before(&self, oldest: u64) -> Result<Vec<Path>> {
-        let mut versions = self.versions(0, CHECKPOINT).await?;
+        let mut versions = self.versions(CHECKPOINT).await?;
         versions.retain(|&version| version <= oldest);
         versions.sort_unstable();
         versions.pop();

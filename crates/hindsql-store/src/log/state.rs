@@ -10,7 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::DataFile;
 use super::action::{Action, Add, DomainMetadata, Format, MetaData, Protocol, Remove, Strings};
+use crate::cloning::RENAMING;
 use crate::error::damaged;
+use crate::history::FIRST_VERSION;
+use crate::retention::HORIZON;
 use crate::{StoreError, TableSchema};
 
 /// Raised when a release writes something that earlier ones would misread.
@@ -28,6 +31,8 @@ const PRIVATE_FILES: &str = "hindsql.files";
 pub enum Kind {
     /// A plain table.
     Table,
+    /// A table that keeps the latest row of each key, in sorted files.
+    Replacing,
     /// An SCD2 history.
     Snapshot,
     /// A stored query, with no rows of its own.
@@ -37,10 +42,16 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The word for it in the log and in messages.
+    /// The word for it in messages, and after `DROP`.
+    pub fn noun(self) -> &'static str {
+        if self == Self::Replacing { Self::Table.name() } else { self.name() }
+    }
+
+    /// The word for it in the log.
     pub fn name(self) -> &'static str {
         match self {
             Self::Table => "table",
+            Self::Replacing => "replacing",
             Self::Snapshot => "snapshot",
             Self::View => "view",
             Self::Dropped => "dropped",
@@ -48,7 +59,7 @@ impl Kind {
     }
 
     fn parse(name: &str) -> Option<Self> {
-        [Self::Table, Self::Snapshot, Self::View, Self::Dropped]
+        [Self::Table, Self::Replacing, Self::Snapshot, Self::View, Self::Dropped]
             .into_iter()
             .find(|k| k.name() == name)
     }
@@ -103,6 +114,14 @@ impl TableState {
     pub(crate) fn set_property(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
         self.properties.insert(name.to_owned(), to_json(value)?);
         Ok(())
+    }
+
+    /// Takes the properties that define `other`, and keeps those that belong to this folder's log.
+    pub(crate) fn take_definition(&mut self, other: &Self) {
+        let is_local = |name: &str| [HORIZON, FIRST_VERSION, RENAMING].contains(&name);
+        self.properties.retain(|name, _| is_local(name));
+        self.properties
+            .extend(other.properties.clone().into_iter().filter(|(name, _)| !is_local(name)));
     }
 
     /// The files whose rows queries see.
@@ -188,8 +207,9 @@ impl TableState {
 
         let old_files = || before.into_iter().flat_map(Self::public_files);
         let old: HashSet<_> = old_files().map(Arc::as_ptr).collect();
-        let new: HashSet<_> = self.public_files().map(Arc::as_ptr).collect();
-        for file in old_files().filter(|file| !new.contains(&Arc::as_ptr(file))) {
+        // A file that only changes its tags is added again, and must not be removed as well.
+        let new: HashSet<_> = self.public_files().map(|file| file.identity()).collect();
+        for file in old_files().filter(|file| !new.contains(&file.identity())) {
             actions.push(Action::Remove(Remove {
                 path: file.add.path.clone(),
                 deletion_timestamp: Some(now),
@@ -262,8 +282,9 @@ impl TableState {
             let mut file =
                 DataFile::from_add(add).ok_or_else(|| damaged(source, "a bad row count"))?;
             match places.get(file.path()) {
+                Some(&place) if state.files[place].is_same_as(&file) => {}
                 Some(&place) => {
-                    file.footer = Arc::clone(&state.files[place].footer);
+                    file.parsed = Arc::clone(&state.files[place].parsed);
                     state.files[place] = Arc::new(file);
                 }
                 None => state.files.push(Arc::new(file)),

@@ -4,8 +4,6 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, UInt64Array};
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::config::ConfigOptions;
@@ -17,47 +15,45 @@ use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation, PushedDown,
 };
 use datafusion::physical_plan::metrics::{
-    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, RecordOutput,
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, Statistics,
     StatisticsArgs, apply_expression_roots,
 };
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{TryStreamExt, stream};
 
-use super::{Pruner, ROW_ID, TableScan};
+use super::Reading;
+use super::cursor::Cursor;
+use crate::DataFile;
 use crate::write::ROW_GROUP_ROWS;
-use crate::{DataFile, FileReader, RowId, Rows};
+
+/// DataFusion's own guess at a filter, by which it chooses a join's sides.
+const FILTERED_ROWS_PER_MATCH: usize = 5;
 
 /// The row groups of one file that start within `rows`.
 #[derive(Debug, Clone)]
-struct Slice {
-    file: u32,
-    rows: Range<u64>,
+pub(super) struct Slice {
+    pub file: u32,
+    pub rows: Range<u64>,
 }
 
 /// Reads the live rows of some of a table's files, in order: each partition has a run of them.
 #[derive(Debug, Clone)]
 pub struct ScanExec {
-    source: TableScan,
+    reading: Arc<Reading>,
     files: Vec<u32>,
     partitions: Vec<Vec<Slice>>,
-    /// Used to prune only. Dynamic filters among them tighten while the query runs.
-    filters: Vec<Arc<dyn PhysicalExpr>>,
+    /// Those of joins and sorts above, which tighten while the query runs. They only prune.
+    dynamic_filters: Vec<Arc<dyn PhysicalExpr>>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl ScanExec {
-    pub(super) fn new(
-        source: TableScan,
-        files: &[u32],
-        columns: SchemaRef,
-        partitions: usize,
-    ) -> Self {
-        let rows_of = |file: u32| source.state.files[file as usize].stored_rows();
+    pub(super) fn new(reading: Reading, files: &[u32], partitions: usize) -> Self {
+        let rows_of = |file: u32| reading.source.state.files[file as usize].stored_rows();
         let total: u64 = files.iter().copied().map(rows_of).sum();
         let count = (total / ROW_GROUP_ROWS as u64).clamp(1, partitions.max(1) as u64);
         let share = total.div_ceil(count).max(1);
@@ -73,92 +69,29 @@ impl ScanExec {
             }
         }
         let properties = PlanProperties::new(
-            EquivalenceProperties::new(columns),
+            EquivalenceProperties::new(Arc::clone(&reading.output)),
             Partitioning::UnknownPartitioning(partitions.len()),
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
         Self {
-            source,
+            reading: Arc::new(reading),
             files: files.to_vec(),
             partitions,
-            filters: Vec::new(),
+            dynamic_filters: Vec::new(),
             properties: Arc::new(properties),
             metrics: ExecutionPlanMetricsSet::new(),
         }
     }
 
     fn data_files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
-        self.files.iter().map(|&file| &self.source.state.files[file as usize])
-    }
-}
-
-/// What one partition needs to read its slices.
-#[derive(Clone)]
-struct Reading {
-    source: TableScan,
-    columns: SchemaRef,
-    filter: Option<Arc<dyn PhysicalExpr>>,
-    batch_rows: usize,
-    row_groups_read: Count,
-    row_groups_pruned: Count,
-}
-
-type Batches = BoxStream<'static, Result<RecordBatch>>;
-
-impl Reading {
-    fn pruner(&self) -> Option<Pruner> {
-        Pruner::new(self.filter.clone()?, &self.columns)
-    }
-
-    async fn slice(self, slice: Slice) -> Result<Batches> {
-        let file = &self.source.state.files[slice.file as usize];
-        if self.pruner().is_some_and(|pruner| !pruner.may_match_file(file)) {
-            return Ok(stream::empty().boxed());
-        }
-        let reader = Arc::new(FileReader::open(&self.source.table, file).await?);
-        let starts_here =
-            |group: &usize| slice.rows.contains(&reader.row_groups()[*group].start.into());
-        let groups: Vec<_> = (0..reader.row_groups().len()).filter(starts_here).collect();
-        let read = move |group| self.clone().row_group(slice.file, Arc::clone(&reader), group);
-        Ok(stream::iter(groups).then(read).try_flatten().boxed())
-    }
-
-    async fn row_group(self, file: u32, reader: Arc<FileReader>, group: usize) -> Result<Batches> {
-        if self.pruner().is_some_and(|pruner| !pruner.may_match_row_group(&reader, group)) {
-            self.row_groups_pruned.add(1);
-            return Ok(stream::empty().boxed());
-        }
-        self.row_groups_read.add(1);
-        let Ok(id_position) = self.columns.index_of(ROW_ID) else {
-            return Ok(stream::iter(
-                reader.read(group, &self.columns, Rows::Live, self.batch_rows).await?,
-            )
-            .boxed());
-        };
-
-        let others: Vec<_> =
-            (0..self.columns.fields().len()).filter(|&at| at != id_position).collect();
-        let others = Arc::new(self.columns.project(&others)?);
-        let batches = reader.read(group, &others, Rows::Live, self.batch_rows).await?;
-        let (rows, live) = (reader.row_groups()[group].clone(), reader.live_mask(group));
-        let first = rows.start;
-        let mut ids = rows
-            .filter(move |row| live.as_ref().is_none_or(|live| live.value((row - first) as usize)))
-            .map(move |row| u64::from(RowId { file, row }));
-        let with_ids = batches.map(move |batch| {
-            let (_, mut arrays, rows) = batch?.into_parts();
-            let ids: Vec<_> = ids.by_ref().take(rows).collect();
-            arrays.insert(id_position, Arc::new(UInt64Array::from(ids)));
-            Ok::<_, DataFusionError>(RecordBatch::try_new(Arc::clone(&self.columns), arrays)?)
-        });
-        Ok(stream::iter(with_ids).boxed())
+        self.files.iter().map(|&file| &self.reading.source.state.files[file as usize])
     }
 }
 
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let (state, schema) = (&self.source.state, self.schema());
+        let (state, schema) = (&self.reading.source.state, self.schema());
         let columns: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
         write!(
             f,
@@ -169,7 +102,9 @@ impl DisplayAs for ScanExec {
             self.data_files().filter(|file| file.dead_rows() > 0).count(),
             columns.join(", "),
         )?;
-        conjunction_opt(self.filters.clone()).map_or(Ok(()), |filter| write!(f, ", prune={filter}"))
+        self.reading.filter.iter().try_for_each(|filter| write!(f, ", filter={filter}"))?;
+        conjunction_opt(self.dynamic_filters.clone())
+            .map_or(Ok(()), |filter| write!(f, ", prune={filter}"))
     }
 }
 
@@ -197,7 +132,7 @@ impl ExecutionPlan for ScanExec {
         &self,
         f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        apply_expression_roots(&self.filters, f)
+        apply_expression_roots(&self.dynamic_filters, f)
     }
 
     fn handle_child_pushdown_result(
@@ -207,12 +142,12 @@ impl ExecutionPlan for ScanExec {
         config: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
         let mut scan = self.clone();
-        // The dynamic filter of `min` and `max` can rule out rows that another aggregate needs, and
-        // cannot be told from a join's.
-        if phase == FilterPushdownPhase::Pre
-            || !config.optimizer.enable_aggregate_dynamic_filter_pushdown
+        // The provider has seen the first phase's filters. Of the others, that of `min` and `max` can
+        // rule out rows that another aggregate needs, and cannot be told from a join's.
+        if phase == FilterPushdownPhase::Post
+            && !config.optimizer.enable_aggregate_dynamic_filter_pushdown
         {
-            scan.filters
+            scan.dynamic_filters
                 .extend(pushed.parent_filters.iter().map(|parent| Arc::clone(&parent.filter)));
         }
         let unapplied = vec![PushedDown::No; pushed.parent_filters.len()];
@@ -226,9 +161,16 @@ impl ExecutionPlan for ScanExec {
         args: &StatisticsArgs,
     ) -> Result<Arc<Statistics>> {
         let mut statistics = Statistics::new_unknown(&self.schema());
-        let rows = self.data_files().map(|file| file.live_rows() as usize).sum::<usize>();
+        let reading = &self.reading;
+        let count =
+            if reading.source.with_retired { DataFile::stored_rows } else { DataFile::live_rows };
+        let rows = self.data_files().map(|file| count(file) as usize).sum::<usize>();
+        let rows =
+            if reading.filter.is_some() { rows.div_ceil(FILTERED_ROWS_PER_MATCH) } else { rows };
+        let is_whole =
+            reading.filter.is_none() && reading.pruner.is_none() && self.dynamic_filters.is_empty();
         statistics.num_rows = match args.partition() {
-            None if self.filters.is_empty() => Precision::Exact(rows),
+            None if is_whole => Precision::Exact(rows),
             None => Precision::Inexact(rows),
             Some(_) => Precision::Inexact(rows / self.partitions.len()),
         };
@@ -244,22 +186,19 @@ impl ExecutionPlan for ScanExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let counter = |name| MetricBuilder::new(&self.metrics).counter(name, partition);
-        let reading = Reading {
-            source: self.source.clone(),
-            columns: self.schema(),
-            filter: conjunction_opt(self.filters.clone()),
-            batch_rows: context.session_config().batch_size(),
-            row_groups_read: counter("row_groups_read"),
-            row_groups_pruned: counter("row_groups_pruned"),
-        };
-        let baseline = BaselineMetrics::new(&self.metrics, partition);
         let slices = self.partitions.get(partition).cloned().unwrap_or_default();
-        let batches = stream::iter(slices)
-            .then(move |slice| reading.clone().slice(slice))
-            .try_flatten()
-            .try_filter(|batch| std::future::ready(batch.num_rows() > 0))
-            .map_ok(move |batch| batch.record_output(&baseline));
+        let cursor = Cursor::new(
+            (Arc::clone(&self.reading), slices),
+            conjunction_opt(self.dynamic_filters.clone()),
+            context.session_config().batch_size(),
+            (&self.metrics, partition),
+        );
+        let baseline = BaselineMetrics::new(&self.metrics, partition);
+        let next = |mut cursor: Cursor| async {
+            Ok::<_, DataFusionError>(cursor.next().await?.map(|rows| (rows, cursor)))
+        };
+        let batches =
+            stream::try_unfold(cursor, next).map_ok(move |batch| batch.record_output(&baseline));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

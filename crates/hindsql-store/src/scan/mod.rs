@@ -1,21 +1,27 @@
 //! A table's rows as DataFusion sees them.
 //!
 //! The scan is our own node rather than DataFusion's Parquet source, so that a deletion vector is
-//! part of the plan and cannot be left behind. Filters only prune (files by the log's statistics,
-//! row groups by their footers); DataFusion still applies them to the rows.
+//! part of the plan and cannot be left behind. Every filter prunes: files by the log's statistics,
+//! row groups and pages by their footers. A filter that cannot fail is also applied here, together
+//! with the deletion vector, so that rows are copied once. Any other is left to DataFusion, since it
+//! must never be evaluated on a retired row.
 
+mod cursor;
 mod exec;
 mod pruning;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, project_schema};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, Operator, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
 use datafusion::physical_plan::ExecutionPlan;
 pub use exec::ScanExec;
 use pruning::Pruner;
@@ -31,12 +37,55 @@ pub struct TableScan {
     table: Table,
     state: Arc<TableState>,
     schema: SchemaRef,
+    with_retired: bool,
+}
+
+/// What one scan reads and returns.
+#[derive(Debug)]
+struct Reading {
+    source: TableScan,
+    /// The columns to decode: those returned, and those that `filter` needs.
+    stored: SchemaRef,
+    filter: Option<Arc<dyn PhysicalExpr>>,
+    pruner: Option<Pruner>,
+    output: SchemaRef,
+    /// For each column of `output`, its place in `stored`; `None` for the row id.
+    sources: Vec<Option<usize>>,
+}
+
+/// Whether `filter` only compares stored columns and constants.
+fn cannot_fail(filter: &Expr) -> bool {
+    use Operator::*;
+    let may_fail = |part: &Expr| {
+        Ok(match part {
+            Expr::Column(column) => column.name == ROW_ID,
+            Expr::BinaryExpr(binary) => !matches!(
+                binary.op,
+                Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom | And | Or
+            ),
+            Expr::Like(like) => !matches!(*like.pattern, Expr::Literal(..)),
+            Expr::Literal(..)
+            | Expr::Not(_)
+            | Expr::IsNull(_)
+            | Expr::IsNotNull(_)
+            | Expr::InList(_)
+            | Expr::Between(_) => false,
+            _ => true,
+        })
+    };
+    matches!(filter.exists(may_fail), Ok(false))
 }
 
 impl TableScan {
     /// The live rows of `state`.
     pub fn new(table: Table, state: Arc<TableState>) -> Self {
-        Self { table, schema: Arc::clone(state.schema.arrow()), state }
+        Self { table, schema: Arc::clone(state.schema.arrow()), state, with_retired: false }
+    }
+
+    /// Every row that the files store, retired and private ones too.
+    #[must_use]
+    pub fn with_retired_rows(self) -> Self {
+        Self { with_retired: true, ..self }
     }
 
     /// The same rows with a last column, [`ROW_ID`], that says where each is stored.
@@ -72,7 +121,8 @@ impl TableProvider for TableScan {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+        use TableProviderFilterPushDown::{Exact, Inexact};
+        Ok(filters.iter().map(|filter| if cannot_fail(filter) { Exact } else { Inexact }).collect())
     }
 
     async fn scan(
@@ -82,23 +132,39 @@ impl TableProvider for TableScan {
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut files: Vec<u32> = (0..)
-            .zip(&self.state.files)
-            .filter(|(_, f)| !f.is_private())
-            .map(|(at, _)| at)
-            .collect();
-        let schema = DFSchema::try_from(Arc::clone(&self.schema))?;
+        let plan = |filter: Expr, columns: &SchemaRef| {
+            session.create_physical_expr(filter, &DFSchema::try_from(Arc::clone(columns))?)
+        };
         // A filter that cannot be planned alone, such as one with a subquery, just prunes nothing.
-        let plannable =
-            |filter: &&Expr| session.create_physical_expr((*filter).clone(), &schema).is_ok();
-        if let Some(filter) = conjunction(filters.iter().filter(plannable).cloned())
-            && let Some(pruner) =
-                Pruner::new(session.create_physical_expr(filter, &schema)?, &self.schema)
-        {
-            files.retain(|&at| pruner.may_match_file(&self.state.files[at as usize]));
+        let plannable = filters.iter().filter_map(|filter| plan(filter.clone(), &self.schema).ok());
+        let pruner = conjunction_opt(plannable).and_then(|all| Pruner::new(&all, &self.schema));
+
+        let files =
+            (0..).zip(&self.state.files).filter(|(_, f)| self.with_retired || !f.is_private());
+        let (mut positions, files): (Vec<u32>, Vec<_>) = files.map(|(at, f)| (at, &**f)).unzip();
+        if let Some(pruner) = &pruner {
+            let mut may_match = pruner.files(&files).into_iter();
+            positions.retain(|_| may_match.next() != Some(false));
         }
-        let columns = project_schema(&self.schema, projection)?;
-        let partitions = session.config().target_partitions();
-        Ok(Arc::new(ScanExec::new(self.clone(), &files, columns, partitions)))
+
+        let output = project_schema(&self.schema, projection)?;
+        let filter = conjunction(filters.iter().filter(|filter| cannot_fail(filter)).cloned());
+        let mut names: HashSet<_> = output.fields().iter().map(|field| field.name()).collect();
+        names.extend(filter.iter().flat_map(Expr::column_refs).map(|column| &column.name));
+        let stored = self.state.schema.arrow().fields().iter().filter(|f| names.contains(f.name()));
+        let stored = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
+        let reading = Reading {
+            source: self.clone(),
+            filter: filter.clone().map(|filter| plan(filter, &stored)).transpose()?,
+            sources: output
+                .fields()
+                .iter()
+                .map(|field| stored.index_of(field.name()).ok())
+                .collect(),
+            output: Arc::clone(&output),
+            stored,
+            pruner,
+        };
+        Ok(Arc::new(ScanExec::new(reading, &positions, session.config().target_partitions())))
     }
 }

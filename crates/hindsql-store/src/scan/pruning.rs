@@ -1,32 +1,29 @@
-//! Deciding from statistics that a file or row group holds no matching row.
-//!
-//! Statistics cover retired rows too, so they can only err towards reading more.
+//! Deciding from [`Zones`] that a file, a row group or a page holds no matching row.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, StringArray, UInt64Array};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, ScalarValue};
+use datafusion::error::Result;
 use datafusion::physical_expr::expressions::{CastExpr, TryCastExpr};
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt, split_conjunction};
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
-use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::file::metadata::RowGroupMetaData;
-use serde_json::value::RawValue;
 
-use crate::stats::{self, FileStats};
-use crate::{DataFile, FileReader, types};
+use crate::zones::Zones;
+use crate::{DataFile, FileReader, stats, types};
 
+#[derive(Debug, Clone)]
 pub(super) struct Pruner(Arc<PruningPredicate>);
 
 impl Pruner {
     /// `None` if `filter` says nothing that statistics could refute. A dynamic filter is taken as
     /// it stands now.
-    pub fn new(filter: Arc<dyn PhysicalExpr>, schema: &SchemaRef) -> Option<Self> {
+    pub fn new(filter: &Arc<dyn PhysicalExpr>, schema: &SchemaRef) -> Option<Self> {
         // DataFusion would cast the bounds along with the column.
         let scrambles = |part: &Arc<dyn PhysicalExpr>| {
             let is_cast = part.downcast_ref::<CastExpr>().is_some()
@@ -37,103 +34,74 @@ impl Pruner {
                     &part.data_type(schema)?,
                 ))
         };
-        let sound = split_conjunction(&filter)
+        let sound = split_conjunction(filter)
             .into_iter()
             .filter(|test| matches!(test.exists(scrambles), Ok(false)));
         let filter = conjunction_opt(sound.cloned())?;
         PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema)).build(filter).map(Self)
     }
 
-    pub fn may_match_file(&self, file: &DataFile) -> bool {
-        let Ok(stats) = serde_json::from_str(&file.add.stats) else { return true };
-        self.may_match(&Bounds { schema: self.0.schema(), source: Source::Log(stats) })
+    /// For each of `files`, whether it may hold a matching row.
+    pub fn files(&self, files: &[&DataFile]) -> Vec<bool> {
+        let zones = |field: &Field| {
+            Zones::joined(&files.iter().map(|file| Zones::of_file(file, field)).collect::<Vec<_>>())
+                .ok()
+        };
+        self.may_match(files.iter().map(|file| file.stored_rows()).collect(), &zones)
     }
 
-    pub fn may_match_row_group(&self, reader: &FileReader, group: usize) -> bool {
-        let group = reader.footer().metadata().row_group(group);
-        self.may_match(&Bounds { schema: self.0.schema(), source: Source::Footer(reader, group) })
+    /// The same for each of a file's [`FileReader::zones`].
+    pub async fn zones(
+        &self,
+        reader: &FileReader,
+        ranges: &[(usize, Range<u32>)],
+    ) -> Result<Vec<bool>> {
+        let has_pages = ranges.len() > reader.row_groups().len();
+        let footer = if has_pages { reader.indexed_footer().await? } else { reader.footer() };
+        let zones =
+            |field: &Field| Some(Zones::within_file((reader.file(), footer), ranges, field));
+        Ok(self.may_match(ranges.iter().map(|(_, rows)| rows.len() as u64).collect(), &zones))
     }
 
-    fn may_match(&self, bounds: &Bounds) -> bool {
-        self.0.prune(bounds).map_or(true, |matches| matches.contains(&true))
+    fn may_match(&self, rows: UInt64Array, zones: &dyn Fn(&Field) -> Option<Zones>) -> Vec<bool> {
+        let count = rows.len();
+        let bounds = Bounds { schema: self.0.schema(), rows, zones };
+        self.0.prune(&bounds).unwrap_or_else(|_| vec![true; count])
     }
 }
 
-enum Source<'a> {
-    Log(FileStats),
-    Footer(&'a FileReader, &'a RowGroupMetaData),
-}
-
-/// The statistics of one file or row group, in logical types.
 struct Bounds<'a> {
     schema: &'a Schema,
-    source: Source<'a>,
+    rows: UInt64Array,
+    zones: &'a dyn Fn(&Field) -> Option<Zones>,
 }
 
 impl Bounds<'_> {
-    fn bounded_type(&self, column: &Column) -> Option<&DataType> {
-        let logical = self.schema.field_with_name(column.name()).ok()?.data_type();
-        stats::has_bounds(logical).then_some(logical)
+    fn of(&self, column: &Column) -> Option<Zones> {
+        let field = self.schema.field_with_name(column.name()).ok()?;
+        stats::has_bounds(field.data_type()).then(|| (self.zones)(field))?
     }
-
-    fn bound(&self, column: &Column, greatest: bool) -> Option<ArrayRef> {
-        let logical = self.bounded_type(column)?;
-        match &self.source {
-            Source::Log(stats) => {
-                let bounds = if greatest { &stats.max_values } else { &stats.min_values };
-                let bound: &RawValue = bounds.get(column.name())?;
-                cast(&StringArray::from(vec![stats::bound_text(bound)]), logical).ok()
-            }
-            Source::Footer(reader, group) => {
-                let converter = converter(reader, column)?;
-                let bound = if greatest {
-                    converter.row_group_maxes([*group])
-                } else {
-                    converter.row_group_mins([*group])
-                };
-                types::from_stored(&bound.ok()?, logical).ok()
-            }
-        }
-    }
-}
-
-fn converter<'a>(reader: &'a FileReader, column: &Column) -> Option<StatisticsConverter<'a>> {
-    let footer = reader.footer();
-    let converter =
-        StatisticsConverter::try_new(column.name(), footer.schema(), footer.parquet_schema());
-    Some(converter.ok()?.with_missing_null_counts_as_zero(false))
 }
 
 impl PruningStatistics for Bounds<'_> {
     fn min_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.bound(column, false)
+        Some(self.of(column)?.least)
     }
 
     fn max_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.bound(column, true)
+        Some(self.of(column)?.greatest)
     }
 
     fn num_containers(&self) -> usize {
-        1
+        self.rows.len()
     }
 
     fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
-        self.bounded_type(column)?;
-        let counts = match &self.source {
-            Source::Log(stats) => UInt64Array::from(vec![*stats.null_count.get(column.name())?]),
-            Source::Footer(reader, group) => {
-                converter(reader, column)?.row_group_null_counts([*group]).ok()?
-            }
-        };
-        (counts.null_count() == 0).then(|| Arc::new(counts) as ArrayRef)
+        Some(self.of(column)?.nulls)
     }
 
     fn row_counts(&self) -> Option<ArrayRef> {
-        let rows = match &self.source {
-            Source::Log(stats) => stats.num_records,
-            Source::Footer(_, group) => group.num_rows().unsigned_abs(),
-        };
-        Some(Arc::new(UInt64Array::from(vec![rows])))
+        Some(Arc::new(self.rows.clone()))
     }
 
     fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {

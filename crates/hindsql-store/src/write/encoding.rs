@@ -23,6 +23,7 @@ use parquet::schema::types::ColumnPath;
 
 use super::BATCH_ROWS;
 use crate::keys::Comparable;
+use crate::sorted::PAGE_ROWS;
 
 const SAMPLE_ROWS: usize = 2048;
 const SAMPLE_BYTES: usize = 128 << 10;
@@ -30,12 +31,20 @@ const SAMPLE_BYTES: usize = 128 << 10;
 const TEXT_SHARE: f64 = 0.45;
 
 /// A file that `is_cold` is seldom read, so all its text gets zstd.
-pub(super) fn choose(sample: &RecordBatch, is_cold: bool) -> Result<WriterProperties> {
+pub(super) fn choose(
+    sample: &RecordBatch,
+    is_cold: bool,
+    is_sorted: bool,
+) -> Result<WriterProperties> {
     let mut properties = WriterProperties::builder()
         .set_created_by(format!("hindsql version {}", env!("CARGO_PKG_VERSION")))
         .set_coerce_types(true)
         .set_write_batch_size(BATCH_ROWS)
         .set_compression(Compression::LZ4_RAW);
+    if is_sorted {
+        properties =
+            properties.set_write_batch_size(PAGE_ROWS).set_data_page_row_count_limit(PAGE_ROWS);
+    }
     let mut texts = Vec::new();
     for (field, array) in sample.schema_ref().fields().iter().zip(sample.columns()) {
         if field.data_type().is_nested() || repeats_often(array)? {

@@ -10,16 +10,18 @@ mod staging;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::compute::{BatchCoalescer, concat_batches, max};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
-use datafusion::common::{exec_err, internal_datafusion_err};
+use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 pub(crate) use staging::Staging;
+use uuid::Uuid;
 
 use crate::log::PRIVATE_FOLDER;
+use crate::sorted::{MarkWriter, SortKey};
 use crate::tasks::in_parallel;
 use crate::{DataFile, TableSchema, stats, types};
 
@@ -42,6 +44,11 @@ pub struct Group {
 }
 
 impl Group {
+    /// Its name, which a plain table's one group lacks.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
     /// Rows that queries and outside readers see.
     pub const fn public(name: &'static str) -> Self {
         Self { name: Some(Cow::Borrowed(name)), private: false, is_cold: false }
@@ -58,11 +65,59 @@ impl Group {
     }
 }
 
+/// The path, inside a table's folder, of a new data file.
+pub(crate) fn file_path(private: bool, id: Uuid) -> String {
+    let folder = if private { format!("{PRIVATE_FOLDER}/") } else { String::new() };
+    format!("{folder}{FILE_PREFIX}{id}.parquet")
+}
+
+/// Makes a transaction's writers, on any task.
+#[derive(Debug, Clone)]
+pub struct Writers {
+    pub(crate) staging: Arc<Staging>,
+    pub(crate) schema: Arc<TableSchema>,
+    /// For a sorted table, its key and the run being written.
+    pub(crate) sorting: Option<(Arc<SortKey>, String)>,
+}
+
+impl Writers {
+    pub(crate) fn writer(&self, group: Group) -> FileWriter {
+        let Self { staging, schema, sorting } = self.clone();
+        FileWriter {
+            staging,
+            schema,
+            sorting,
+            group,
+            pending: None,
+            open: None,
+            written: Vec::new(),
+        }
+    }
+
+    /// Makes files of each batch, for [`Transaction::add_files`](crate::Transaction::add_files).
+    /// In a sorted table its keys must ascend.
+    pub async fn write_whole(
+        &self,
+        batches: Vec<(Group, RecordBatch)>,
+    ) -> Result<Vec<Arc<DataFile>>> {
+        let mut files = Vec::new();
+        for (group, rows) in batches {
+            let mut writer = self.writer(group);
+            for start in (0..rows.num_rows()).step_by(BATCH_ROWS) {
+                writer.write(&rows.slice(start, BATCH_ROWS.min(rows.num_rows() - start))).await?;
+            }
+            files.extend(writer.finish().await?);
+        }
+        Ok(files)
+    }
+}
+
 /// Turns one task's batches into files of a transaction, which takes them with
 /// [`Transaction::add`](crate::Transaction::add).
 pub struct FileWriter {
     staging: Arc<Staging>,
     schema: Arc<TableSchema>,
+    sorting: Option<(Arc<SortKey>, String)>,
     group: Group,
     /// Rows in logical types that are too few to encode yet.
     pending: Option<BatchCoalescer>,
@@ -73,46 +128,27 @@ pub struct FileWriter {
 struct OpenFile {
     parquet: ArrowWriter<Vec<u8>>,
     stored: SchemaRef,
+    marks: Option<MarkWriter>,
     rows: u64,
 }
 
 impl FileWriter {
-    pub(crate) fn new(staging: Arc<Staging>, schema: Arc<TableSchema>, group: Group) -> Self {
-        Self { staging, schema, group, pending: None, open: None, written: Vec::new() }
-    }
-
     /// Appends rows. Columns are matched by name, and a value that does not fit its column is an
     /// error. Every batch must have the same columns.
     pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        let batch = self.in_logical_types(batch)?;
+        let batch = self.schema.conform(batch)?;
+        // Only whole batches keep a sorted file's pages regular.
+        let least_uncopied = if self.sorting.is_some() { BATCH_ROWS - 1 } else { BATCH_ROWS / 4 };
         // The coalescer also copies sparse text, so that a few rows do not pin whole source pages.
         let pending = self.pending.get_or_insert_with(|| {
             BatchCoalescer::new(batch.schema(), BATCH_ROWS)
-                .with_biggest_coalesce_batch_size(Some(BATCH_ROWS / 4))
+                .with_biggest_coalesce_batch_size(Some(least_uncopied))
         });
         pending.push_batch(batch)?;
         self.encode_completed().await
-    }
-
-    fn in_logical_types(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let (mut fields, mut arrays) = (Vec::new(), Vec::new());
-        for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            let name = field.name();
-            let position = self.schema.position(name);
-            let position = position.ok_or_else(|| internal_datafusion_err!("no column {name}"))?;
-            let field = &self.schema.arrow().fields()[position];
-            let array = types::cast_exactly(array, field.data_type());
-            let array = array.map_err(|cause| cause.context(format!("column {name}")))?;
-            if !field.is_nullable() && array.logical_null_count() > 0 {
-                return exec_err!("column {name} is NOT NULL, but a row has no value for it");
-            }
-            fields.push(Arc::clone(field));
-            arrays.push(array);
-        }
-        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
     }
 
     async fn encode_completed(&mut self) -> Result<()> {
@@ -124,6 +160,7 @@ impl FileWriter {
                 None => self.start_file(&batch)?,
             };
             open.parquet.write(&in_stored_types(&batch, &open.stored)?)?;
+            open.marks.as_mut().map_or(Ok(()), |marks| marks.note(&batch))?;
             open.rows += batch.num_rows() as u64;
             // Cutting between batches spares the next group a ragged start.
             let group_is_full = open.parquet.in_progress_rows() + BATCH_ROWS > ROW_GROUP_ROWS
@@ -166,29 +203,33 @@ impl FileWriter {
             .with_properties(encoding::choose(
                 &in_stored_types(sample, &stored)?,
                 self.group.is_cold,
+                self.sorting.is_some(),
             )?)
             .with_skip_arrow_metadata(true);
         // A writer that has filled one file will probably fill another.
         let buffer =
             Vec::with_capacity(self.written.last().map_or(0, |last| last.bytes() as usize * 9 / 8));
         let parquet = ArrowWriter::try_new_with_options(buffer, Arc::clone(&stored), options)?;
-        Ok(OpenFile { parquet, stored, rows: 0 })
+        let marks = self.sorting.as_ref().map(|(key, _)| MarkWriter::new(Arc::clone(key)));
+        Ok(OpenFile { parquet, stored, marks: marks.transpose()?, rows: 0 })
     }
 
     async fn end_file(&mut self) -> Result<()> {
         let Some(mut open) = self.open.take() else { return Ok(()) };
+        if let Some(marks) = open.marks {
+            open.parquet.append_key_value_metadata(marks.finish()?);
+        }
         let footer = open.parquet.finish()?;
         let bytes = std::mem::take(open.parquet.inner_mut());
         let storage = self.staging.table().storage();
-        let folder = if self.group.private { format!("{PRIVATE_FOLDER}/") } else { String::new() };
-        let path = format!("{folder}{FILE_PREFIX}{}.parquet", storage.ids.next_id());
+        let path = file_path(self.group.private, storage.ids.next_id());
         let stats = stats::collect(&self.schema, &open.stored, &footer)?;
         let file = DataFile::new(
             path.clone(),
             bytes.len() as u64,
             storage.now_millis(),
             stats,
-            &self.group,
+            (&self.group, self.sorting.as_ref().map(|(_, run)| run.as_str())),
         );
         self.written
             .push(Arc::new(file.ok_or_else(|| internal_datafusion_err!("unreadable statistics"))?));

@@ -1,15 +1,14 @@
-//! Creating and dropping schemas, tables and views.
+//! Claiming a name, creating schemas and views, and dropping anything.
 
 use std::sync::Arc;
 
-use datafusion::common::{DFSchema, plan_err};
+use datafusion::common::plan_err;
 use datafusion::error::Result;
-use datafusion::logical_expr::ExprSchemable;
-use hindsql_sql::{ColumnDefinition, Existing, ObjectKind, SourceQuery, TableName};
-use hindsql_store::{Column, Kind, Table, TableSchema, TableState, Transaction, same_name};
+use hindsql_sql::{Existing, ObjectKind, SourceQuery, TableName};
+use hindsql_store::{Kind, Table, TableSchema, TableState, Transaction, same_name};
 
 use super::Execution;
-use crate::catalog::{DEFAULT_SCHEMA, Entry};
+use crate::catalog::DEFAULT_SCHEMA;
 
 /// A folder to create something in, and its last state.
 pub(super) type Place = (Table, Option<Arc<TableState>>);
@@ -23,7 +22,8 @@ impl Execution {
     ) -> Result<Option<Place>> {
         let (table, state) = self.catalog().place_for(name).await?;
         match (state.as_ref().map_or(Kind::Dropped, |state| state.kind), existing) {
-            (Kind::Dropped, _) | (Kind::Table | Kind::View, Existing::Replace) => {
+            (Kind::Dropped, _)
+            | (Kind::Table | Kind::Replacing | Kind::View, Existing::Replace) => {
                 Ok(Some((table, state)))
             }
             (_, Existing::Keep) => Ok(None),
@@ -32,7 +32,7 @@ impl Execution {
                     "{name} is a snapshot, and replacing it would discard its history; only DROP SNAPSHOT does that"
                 )
             }
-            (kind, Existing::Fail) => plan_err!("the {} {name} already exists", kind.name()),
+            (kind, Existing::Fail) => plan_err!("the {} {name} already exists", kind.noun()),
         }
     }
 
@@ -50,31 +50,6 @@ impl Execution {
             return plan_err!("{name} is not a schema's name: write schema or database.schema");
         }
         self.catalog().check_database(name.schema.as_ref()).map(|()| name.table.as_str())
-    }
-
-    pub(super) async fn create_table(
-        &self,
-        name: &TableName,
-        existing: Existing,
-        columns: &[ColumnDefinition],
-    ) -> Result<()> {
-        let Some((table, base)) = self.claim(name, existing).await? else { return Ok(()) };
-        let front_end = self.front_end();
-        let column = |definition: &ColumnDefinition| {
-            let mut column =
-                Column::new(&definition.name, &front_end.data_type(&definition.data_type)?)?;
-            (column.nullable, column.default) = (definition.nullable, definition.default.clone());
-            let default = front_end
-                .default_of(&column)
-                .and_then(|value| value.cast_to(column.data_type(), &DFSchema::empty()));
-            default.map_err(|cause| cause.context(format!("the DEFAULT of {}", column.name)))?;
-            Ok(column)
-        };
-        let schema =
-            Arc::new(TableSchema::new(columns.iter().map(column).collect::<Result<_>>()?)?);
-        Transaction::create(&table, base, (&name.table, Kind::Table), schema, 1)
-            .finish("CREATE TABLE", Ok(()))
-            .await
     }
 
     pub(super) async fn create_view(
@@ -115,9 +90,11 @@ impl Execution {
         };
         match entry {
             None => Ok(()),
-            Some(entry) if entry.state.kind == expected => drop_entry(entry).await,
+            Some(entry) if entry.state.kind.noun() == expected.noun() => {
+                entry.table.drop_table(entry.state).await
+            }
             Some(entry) => {
-                let kind = entry.state.kind.name();
+                let kind = entry.state.kind.noun();
                 plan_err!(
                     "{name} is a {kind}, not a {}; only DROP {} removes it",
                     expected.name(),
@@ -149,15 +126,8 @@ impl Execution {
             );
         }
         for entry in entries {
-            drop_entry(entry).await?;
+            entry.table.drop_table(entry.state).await?;
         }
         self.catalog().drop_schema(schema).await
     }
-}
-
-async fn drop_entry(Entry { table, state }: Entry) -> Result<()> {
-    let (name, schema) = (state.name.clone(), Arc::clone(&state.schema));
-    Transaction::create(&table, Some(state), (&name, Kind::Dropped), schema, 1)
-        .finish("DROP", Ok(()))
-        .await
 }

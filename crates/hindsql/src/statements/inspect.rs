@@ -1,44 +1,52 @@
-//! `DESCRIBE` and `SHOW TABLES`.
+//! `DESCRIBE`, `DESCRIBE HISTORY` and `SHOW TABLES`.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::Query;
+use hindsql_sql::TableName;
 use hindsql_store::types::sql_name;
 
 use super::Execution;
+use crate::catalog::Entry;
+use crate::report::Report;
 
 impl Execution {
     pub(super) async fn describe(&self, query: Box<Query>) -> Result<RecordBatch> {
         let plan = self.front_end().query(query).await?;
-        let rows = plan.schema().fields().iter().map(|field| {
-            [
-                field.name().clone(),
-                sql_name(field.data_type()),
-                if field.is_nullable() { "YES" } else { "NO" }.to_owned(),
-            ]
-        });
-        text_batch(["column_name", "column_type", "null"], &rows.collect::<Vec<_>>())
+        Report::of(plan.schema().fields())
+            .text("column_name", |field| field.name())
+            .text("column_type", |field| sql_name(field.data_type()))
+            .text("null", |field| if field.is_nullable() { "YES" } else { "NO" })
+            .finish()
+    }
+
+    pub(super) async fn describe_history(&self, name: &TableName) -> Result<RecordBatch> {
+        let Entry { table, state } = self.relations.get(name).await?;
+        let oldest = state.oldest_version()?;
+        let listed = |values: &BTreeMap<String, String>| {
+            values
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        Report::of(&table.history(&state).await?)
+            .count("version", |commit| commit.version)
+            .time("timestamp", |commit| commit.time)
+            .text("operation", |commit| &commit.operation)
+            .text("parameters", |commit| listed(&commit.parameters))
+            .text("counts", |commit| listed(&commit.counts))
+            .flag("is_readable", |commit| commit.version >= oldest)
+            .finish()
     }
 
     pub(super) async fn show_tables(&self) -> Result<RecordBatch> {
-        let mut rows = Vec::new();
-        for schema in self.catalog().schemas().await? {
-            let entries = self.catalog().entries(&schema).await?;
-            rows.extend(entries.iter().map(|entry| {
-                [schema.clone(), entry.state.name.clone(), entry.state.kind.name().to_owned()]
-            }));
-        }
-        text_batch(["schema", "name", "kind"], &rows)
+        Report::of(&self.catalog().everything().await?)
+            .text("schema", |(schema, _)| schema)
+            .text("name", |(_, entry)| &entry.state.name)
+            .text("kind", |(_, entry)| entry.state.kind.name())
+            .finish()
     }
-}
-
-fn text_batch<const N: usize>(names: [&str; N], rows: &[[String; N]]) -> Result<RecordBatch> {
-    let column = |position: usize| {
-        Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[position]))) as ArrayRef
-    };
-    Ok(RecordBatch::try_from_iter(
-        names.into_iter().enumerate().map(|(position, name)| (name, column(position))),
-    )?)
 }

@@ -3,11 +3,14 @@
 //! An [`Execution`] is one attempt. It reads each table's state once and plans against that; if its
 //! commit loses a race, it is thrown away and the statement starts again.
 
+mod alter;
 mod definitions;
 mod inspect;
 mod relations;
 mod rows;
 mod snapshots;
+mod tables;
+mod upkeep;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,11 +30,13 @@ use hindsql_store::{StoredQuery, physical_plan};
 use relations::Relations;
 
 use crate::catalog::Catalog;
+use crate::system::Meter;
 use crate::{Output, Rows};
 
 pub(crate) struct Execution {
     relations: Relations,
     directory: PathBuf,
+    meter: Arc<Meter>,
 }
 
 /// A statement that moves rows, planned.
@@ -47,13 +52,18 @@ enum Work {
 }
 
 impl Execution {
-    pub fn new(catalog: &Arc<Catalog>, mut session: SessionState) -> Result<Self> {
+    pub fn new(
+        catalog: &Arc<Catalog>,
+        mut session: SessionState,
+        meter: &Arc<Meter>,
+    ) -> Result<Self> {
         let now = catalog.storage().clock.now_micros();
         session.execution_props_mut().query_execution_start_time =
             timestamp_us_to_datetime(now).map(|now| now.and_utc());
         Ok(Self {
             relations: Relations::new(Arc::clone(catalog), session),
             directory: std::env::current_dir()?,
+            meter: Arc::clone(meter),
         })
     }
 
@@ -66,7 +76,12 @@ impl Execution {
     }
 
     fn front_end(&self) -> FrontEnd<'_> {
-        FrontEnd { session: self.session(), catalog: &self.relations, directory: &self.directory }
+        FrontEnd {
+            session: self.session(),
+            catalog: &self.relations,
+            directory: &self.directory,
+            is_final: hindsql_sql::is_final(self.session()),
+        }
     }
 
     fn workers(&self) -> usize {
@@ -77,7 +92,13 @@ impl Execution {
         StoredQuery { sql: source.sql.clone(), directory: self.directory.clone() }
     }
 
-    pub async fn run(&self, statement: Statement) -> Result<Output> {
+    pub async fn run(&self, mut statement: Statement) -> Result<Output> {
+        if let Statement::IfExists(name, inner) = statement {
+            if self.catalog().find(&name).await?.is_none() {
+                return Ok(Output::Done(0));
+            }
+            statement = *inner;
+        }
         let done = |()| Output::Done(0);
         match statement {
             Statement::Describe(query) => self.describe(query).await.map(one_batch),
@@ -85,9 +106,23 @@ impl Execution {
             Statement::CreateSchema { name, existing } => {
                 self.create_schema(&name, existing).await.map(done)
             }
-            Statement::CreateTable { name, existing, columns } => {
-                self.create_table(&name, existing, &columns).await.map(done)
+            Statement::DescribeHistory(name) => self.describe_history(&name).await.map(one_batch),
+            Statement::FlushLogs => Ok(Output::Done(0)),
+            Statement::CloneTable { name, existing, origin, version } => {
+                self.clone_table((&name, existing), &origin, version).await.map(done)
             }
+            Statement::AlterTable { name, alterations } => {
+                self.alter_table(&name, alterations).await.map(done)
+            }
+            Statement::RenameTable { name, new_name } => {
+                self.rename_table(&name, &new_name).await.map(done)
+            }
+            Statement::Truncate(name) => self.truncate(&name).await.map(Output::Done),
+            Statement::Optimize { name, is_final, cleanup } => {
+                self.optimize(&name, is_final, cleanup).await.map(done)
+            }
+            Statement::Restore { name, version } => self.restore(&name, version).await.map(done),
+            Statement::Vacuum { name, hours } => self.vacuum(&name, hours).await.map(done),
             Statement::CreateView { name, existing, source } => {
                 self.create_view(&name, existing, source).await.map(done)
             }
@@ -116,7 +151,7 @@ impl Execution {
                 }
             }
             other => match self.plan(other).await? {
-                Work::Query(plan) => Ok(Output::Rows(Rows(self.stream(&plan).await?))),
+                Work::Query(plan) => Ok(Output::Rows(Rows::new(self.stream(&plan).await?))),
                 Work::Write { plan, reports } => match self.collect(&plan).await? {
                     (schema, counts) if reports => Ok(batches_output(schema, counts)),
                     (_, counts) => Ok(Output::Done(
@@ -134,19 +169,20 @@ impl Execution {
         let write = |plan| Work::Write { plan, reports: false };
         match statement {
             Statement::Query(query) => self.front_end().query(query).await.map(Work::Query),
-            Statement::CreateTableAs { name, existing, query, with_data } => Ok(self
-                .plan_create_table(&name, existing, query, with_data)
+            Statement::CreateTable { name, existing, table } => Ok(self
+                .plan_create_table(&name, existing, table)
                 .await?
                 .map_or(Work::Nothing, write)),
-            Statement::Insert { table, columns, by_name, query } => {
-                self.plan_insert(&table, &columns, by_name, query).await.map(write)
+            Statement::Insert { table, rows, is_partial } => {
+                self.plan_insert(&table, rows, is_partial).await.map(write)
             }
-            Statement::Update { table, alias, assignments, filter } => {
-                self.plan_update(&table, alias, assignments, filter).await.map(write)
+            Statement::Update { target, assignments, from, filter } => {
+                self.plan_update(&target, assignments, from, filter).await.map(write)
             }
-            Statement::Delete { table, alias, filter } => {
-                self.plan_delete(&table, alias, filter).await.map(write)
+            Statement::Delete { target, using, filter } => {
+                self.plan_delete(&target, using, filter).await.map(write)
             }
+            Statement::Merge(target, merge) => self.plan_merge(&target, merge).await.map(write),
             Statement::CreateSnapshot { name, existing, settings, source, with_data } => Ok(self
                 .plan_create_snapshot(&name, existing, settings, source, with_data)
                 .await?
@@ -161,8 +197,9 @@ impl Execution {
     }
 
     async fn stream(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
-        let rows =
-            execute_stream(physical_plan(self.session(), plan).await?, self.session().task_ctx())?;
+        let plan = physical_plan(self.session(), plan).await?;
+        let context = self.meter.watch(&plan, self.session());
+        let rows = execute_stream(plan, context)?;
         let relations = self.relations.clone();
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             rows.schema(),
@@ -182,7 +219,7 @@ fn one_batch(batch: RecordBatch) -> Output {
 }
 
 fn batches_output(schema: SchemaRef, batches: Vec<RecordBatch>) -> Output {
-    Output::Rows(Rows(Box::pin(RecordBatchStreamAdapter::new(
+    Output::Rows(Rows::new(Box::pin(RecordBatchStreamAdapter::new(
         schema,
         stream::iter(batches.into_iter().map(Ok)),
     ))))

@@ -9,17 +9,18 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::catalog::TableProvider;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{exec_datafusion_err, plan_datafusion_err, plan_err};
-use datafusion::datasource::ViewTable;
+use datafusion::datasource::{MemTable, ViewTable};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use hindsql_snapshot::Snapshot;
-use hindsql_sql::{FrontEnd, TableName, parse_query};
-use hindsql_store::{Kind, StoredQuery, Table, TableScan};
+use hindsql_sql::{FrontEnd, Reading, TableName, parse_query};
+use hindsql_store::{Kind, StoredQuery, Table, TableScan, same_name};
 use object_store::path::Path;
 use parking_lot::Mutex;
 
 use crate::catalog::{Catalog, Entry};
+use crate::system;
 
 const MAX_VIEW_DEPTH: usize = 100;
 
@@ -34,6 +35,8 @@ pub(super) struct Relations {
     views: Vec<Path>,
     /// The innermost one's schema, where its unqualified names are looked for first.
     home: Option<String>,
+    /// The `final` setting that it is read with.
+    is_final: bool,
 }
 
 impl Relations {
@@ -46,6 +49,7 @@ impl Relations {
             files: Arc::default(),
             views: Vec::new(),
             home: None,
+            is_final: true,
         }
     }
 
@@ -88,8 +92,12 @@ impl Relations {
     }
 
     pub async fn plan_stored(&self, query: &StoredQuery) -> Result<LogicalPlan> {
-        let front_end =
-            FrontEnd { session: &self.session, catalog: self, directory: &query.directory };
+        let front_end = FrontEnd {
+            session: &self.session,
+            catalog: self,
+            directory: &query.directory,
+            is_final: self.is_final,
+        };
         front_end.query(parse_query(&query.sql)?).await
     }
 
@@ -115,7 +123,15 @@ impl Relations {
 
 #[async_trait]
 impl hindsql_sql::Catalog for Relations {
-    async fn table(&self, name: &TableName, as_of: Option<i64>) -> Result<Arc<dyn TableProvider>> {
+    async fn table(&self, name: &TableName, reading: Reading) -> Result<Arc<dyn TableProvider>> {
+        if name.schema.as_ref().is_some_and(|schema| same_name(schema, system::SCHEMA)) {
+            self.catalog.check_database(name.database.as_ref())?;
+            if reading.as_of.is_some() || reading.version.is_some() {
+                return plan_err!("{name} has only its present state");
+            }
+            let rows = system::table(&self.catalog, &name.table).await?;
+            return Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?));
+        }
         let at_home =
             TableName { schema: name.schema.clone().or_else(|| self.home.clone()), ..name.clone() };
         let name = if at_home != *name && self.catalog.find(&at_home).await?.is_some() {
@@ -123,18 +139,24 @@ impl hindsql_sql::Catalog for Relations {
         } else {
             name
         };
-        let Entry { table, state } = self.get(name).await?;
+        let Entry { table, mut state } = self.get(name).await?;
+        if let Some(version) = reading.version {
+            if state.kind == Kind::View {
+                return plan_err!("VERSION AS OF needs a table, and {name} is a view");
+            }
+            state = table.at_version(&state, version).await?;
+        }
         self.read.lock().insert(table.folder().clone());
         if self.views.contains(table.folder()) {
             return plan_err!("the view {name} would read itself");
         }
-        let plan = match (state.kind, as_of) {
+        let plan = match (state.kind, reading.as_of) {
             (Kind::Snapshot, Some(time)) => Snapshot::new(&table, state)?.as_of(time)?,
             (Kind::Snapshot, None) => return Ok(Arc::new(Snapshot::new(&table, state)?)),
             (kind, Some(_)) => {
                 return plan_err!(
                     "FOR SYSTEM_TIME AS OF needs a snapshot, and {name} is a {}",
-                    kind.name()
+                    kind.noun()
                 );
             }
             (Kind::View, None) => {
@@ -148,9 +170,13 @@ impl hindsql_sql::Catalog for Relations {
                         cause
                     }
                 };
-                self.plan_view((name, &table), query).await.map_err(outermost)?
+                let reader = Self { is_final: reading.is_final, ..self.clone() };
+                reader.plan_view((name, &table), query).await.map_err(outermost)?
             }
-            (Kind::Table | Kind::Dropped, None) => {
+            (Kind::Replacing, None) if !reading.is_final => {
+                return Ok(Arc::new(TableScan::new(table, state).with_retired_rows()));
+            }
+            (Kind::Table | Kind::Replacing | Kind::Dropped, None) => {
                 return Ok(Arc::new(TableScan::new(table, state)));
             }
         };

@@ -1,98 +1,145 @@
-//! The statements that write a plain table's rows.
+//! The statements that write a table's rows.
 
 use std::sync::Arc;
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Query};
-use hindsql_sql::{Existing, TableName};
-use hindsql_store::{Kind, PlainWrite, TableScan, TableSchema, WriteMode, plan_write};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::sqlparser::ast::{Expr, TableWithJoins};
+use hindsql_replacing::{ReplacingWrite, Rules};
+use hindsql_sql::{Changed, Insert, Merge, TableName, Target};
+use hindsql_store::{
+    Change, Column, Kind, PlainWrite, TableScan, TableSchema, WriteMode, plan_write, same_name,
+};
 
 use super::Execution;
 use crate::catalog::Entry;
 
-impl Execution {
-    pub(super) async fn plan_create_table(
-        &self,
-        name: &TableName,
-        existing: Existing,
-        query: Box<Query>,
-        with_data: bool,
-    ) -> Result<Option<LogicalPlan>> {
-        let Some((table, base)) = self.claim(name, existing).await? else { return Ok(None) };
-        let mut rows = self.front_end().query(query).await?;
-        if !with_data {
-            rows = LogicalPlanBuilder::new(rows).limit(0, Some(0))?.build()?;
-        }
-        let schema = Arc::new(TableSchema::for_rows(rows.schema().as_arrow())?);
-        plan_write(
-            PlainWrite {
-                table,
-                mode: WriteMode::Create { base, name: name.table.clone(), schema },
-            },
-            rows,
-        )
-        .map(Some)
-    }
+/// A table about to be changed.
+struct Changing {
+    changed: Changed,
+    rules: Option<Rules>,
+}
 
+impl Changing {
+    fn plan(self, change: Change, rows: LogicalPlan) -> Result<LogicalPlan> {
+        let (table, state) = (self.changed.rows.table().clone(), self.changed.rows.state());
+        let mode = WriteMode::Change(Arc::clone(state), change);
+        match self.rules {
+            Some(rules) => {
+                plan_write(ReplacingWrite { table, mode, rules, kept_columns: Vec::new() }, rows)
+            }
+            None => plan_write(PlainWrite { table, mode }, rows),
+        }
+    }
+}
+
+impl Execution {
     pub(super) async fn plan_insert(
         &self,
         name: &TableName,
-        columns: &[String],
-        by_name: bool,
-        query: Box<Query>,
+        insert: Insert,
+        is_partial: bool,
     ) -> Result<LogicalPlan> {
-        let Entry { table, state } = self.plain_table(name).await?;
-        let rows = self.front_end().insert_rows(&state.schema, columns, by_name, query).await?;
-        let mode = WriteMode::Insert { base: state, reads_table: self.relations.is_read(&table) };
-        plan_write(PlainWrite { table, mode }, rows)
+        let Entry { table, state } = self.changeable(name).await?;
+        let (rows, given) = self.front_end().insert_rows(&state.schema, insert).await?;
+        let mode = WriteMode::Insert {
+            base: Arc::clone(&state),
+            reads_table: self.relations.is_read(&table),
+        };
+        let Some(rules) = self.rules(&state)? else {
+            if is_partial {
+                return plan_err!(
+                    "partial_update needs a replacing table, and {name} has no key; use UPDATE or MERGE"
+                );
+            }
+            return plan_write(PlainWrite { table, mode }, rows);
+        };
+        let kept_columns =
+            if is_partial { kept_columns(&state.schema, &rules, &given)? } else { Vec::new() };
+        plan_write(ReplacingWrite { table, mode, rules, kept_columns }, rows)
     }
 
     pub(super) async fn plan_update(
         &self,
-        name: &TableName,
-        alias: Option<Ident>,
+        target: &Target,
         assignments: Vec<(String, Expr)>,
+        from: Vec<TableWithJoins>,
         filter: Option<Box<Expr>>,
     ) -> Result<LogicalPlan> {
-        let Entry { table, state } = self.plain_table(name).await?;
-        let rows = self
-            .front_end()
-            .updated_rows(
-                TableScan::new(table.clone(), Arc::clone(&state)),
-                alias,
-                assignments,
-                filter,
-            )
-            .await?;
-        plan_write(PlainWrite { table, mode: WriteMode::Update(state) }, rows)
+        let changing = self.changing(target).await?;
+        let is_assigned = |key: &&String| assignments.iter().any(|(name, _)| same_name(name, key));
+        if let Some(column) = changing.rules.iter().flat_map(Rules::key_columns).find(is_assigned) {
+            return plan_err!(
+                "column {column} is in the key, which UPDATE cannot change; delete the row and insert another"
+            );
+        }
+        let change = Change::Update { is_joined: !from.is_empty() };
+        let rows =
+            self.front_end().updated_rows(&changing.changed, assignments, from, filter).await?;
+        changing.plan(change, rows)
     }
 
     pub(super) async fn plan_delete(
         &self,
-        name: &TableName,
-        alias: Option<Ident>,
+        target: &Target,
+        using: Vec<TableWithJoins>,
         filter: Option<Box<Expr>>,
     ) -> Result<LogicalPlan> {
-        let Entry { table, state } = self.plain_table(name).await?;
-        let rows = self
-            .front_end()
-            .deleted_rows(TableScan::new(table.clone(), Arc::clone(&state)), alias, filter)
-            .await?;
-        plan_write(PlainWrite { table, mode: WriteMode::Delete(state) }, rows)
+        let (changing, change) =
+            (self.changing(target).await?, Change::Delete { is_joined: !using.is_empty() });
+        let rows = self.front_end().deleted_rows(&changing.changed, using, filter).await?;
+        changing.plan(change, rows)
     }
 
-    async fn plain_table(&self, name: &TableName) -> Result<Entry> {
-        let entry = self.relations.get(name).await?;
-        match entry.state.kind {
-            Kind::Table => Ok(entry),
-            Kind::Snapshot => {
-                plan_err!("{name} is a snapshot, whose rows only REFRESH SNAPSHOT changes")
-            }
-            other => {
-                plan_err!("{name} is a {}, which has no rows of its own to change", other.name())
-            }
-        }
+    pub(super) async fn plan_merge(&self, target: &Target, merge: Merge) -> Result<LogicalPlan> {
+        let changing = self.changing(target).await?;
+        let rows = self.front_end().merged_rows(&changing.changed, merge).await?;
+        changing.plan(Change::Merge, rows)
     }
+
+    /// Removes every row, and a replacing table's tombstones. Returns how many rows there were.
+    pub(super) async fn truncate(&self, name: &TableName) -> Result<u64> {
+        let mut transaction = self.begin(self.changeable(name).await?)?;
+        let rows = transaction.state().public_files().map(|file| file.live_rows()).sum();
+        transaction.remove_files(|_| true);
+        transaction.record("rows", rows);
+        transaction.finish("TRUNCATE", Ok(rows)).await
+    }
+
+    async fn changing(&self, target: &Target) -> Result<Changing> {
+        let Entry { table, state } = self.changeable(&target.table).await?;
+        let rules = self.rules(&state)?;
+        let old_columns = rules.as_ref().map(Rules::identifying_columns).unwrap_or_default();
+        let changed = Changed {
+            rows: TableScan::new(table, state),
+            alias: target.name().to_owned(),
+            old_columns,
+        };
+        Ok(Changing { changed, rules })
+    }
+
+    pub(super) async fn changeable(&self, name: &TableName) -> Result<Entry> {
+        let entry = self.stored(name, "changed").await?;
+        if entry.state.kind == Kind::Snapshot {
+            return plan_err!(
+                "{name} is a snapshot, which only REFRESH SNAPSHOT changes (or ALTER SNAPSHOT, for its options)"
+            );
+        }
+        Ok(entry)
+    }
+}
+
+/// The positions of the columns that a partial update leaves as they are.
+fn kept_columns(schema: &TableSchema, rules: &Rules, given: &[&Column]) -> Result<Vec<usize>> {
+    let is_given = |name: &String| given.iter().any(|column| column.name == *name);
+    if let Some(missing) = rules.identifying_columns().iter().find(|name| !is_given(name)) {
+        let role = rules.role_of(missing).unwrap_or_default();
+        return plan_err!("a partial update must give the column {missing}, which is {role}");
+    }
+    let columns = schema.columns().iter().enumerate();
+    Ok(columns
+        .filter(|(_, column)| !is_given(&column.name))
+        .map(|(position, _)| position)
+        .collect())
 }

@@ -75,7 +75,7 @@ impl Execution {
     async fn snapshot(&self, name: &TableName) -> Result<(Snapshot, Option<StoredQuery>)> {
         let Entry { table, state } = self.relations.get(name).await?;
         if state.kind != Kind::Snapshot {
-            return plan_err!("{name} is a {}, not a snapshot", state.kind.name());
+            return plan_err!("{name} is a {}, not a snapshot", state.kind.noun());
         }
         let query = state.query()?;
         Ok((Snapshot::new(&table, state)?, query))

@@ -5,9 +5,13 @@
     reason = "helpers fail as the tests that call them do"
 )]
 
+mod cloning;
 mod files;
 mod racing;
+mod replacing;
+mod replacing_model;
 mod snapshot_model;
 mod spilling;
 mod storage;
 mod support;
+mod watched_store;

@@ -81,3 +81,42 @@ async fn an_insert_that_read_its_table_is_redone() {
     assert!(race(&storage, next).await.iter().all(Result::is_ok));
     assert_eq!(rows(&open(&storage), "SELECT count(DISTINCT n), max(n) FROM t").await, ["20,19"]);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn writers_that_add_the_same_keys_leave_the_highest_version_of_each() {
+    let folder = tempfile::tempdir().unwrap();
+    let storage = Storage::local(folder.path()).unwrap();
+    rows(
+        &open(&storage),
+        "CREATE TABLE t (k UInt32, ver UInt8) ENGINE = ReplacingMergeTree(ver) ORDER BY k",
+    )
+    .await;
+    let batch = |writer, round| {
+        format!("INSERT INTO t SELECT number, {writer} FROM numbers({round} * 50, 100);")
+    };
+    let work = |writer| (0..8).map(|round| batch(writer, round)).collect();
+    assert!(race(&storage, work).await.iter().all(Result::is_ok));
+    assert_eq!(
+        rows(&open(&storage), "SELECT count(), uniqExact(k), min(ver) FROM t").await,
+        ["450,450,3"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn a_rename_keeps_every_insert_that_succeeded() {
+    let folder = tempfile::tempdir().unwrap();
+    let storage = Storage::local(folder.path()).unwrap();
+    for round in 0..10 {
+        rows(&open(&storage), &format!("CREATE TABLE a{round} (n INT)")).await;
+        let work = |writer| match writer {
+            1 => format!("RENAME TABLE a{round} TO b{round}"),
+            _ => format!("INSERT INTO a{round} VALUES (1)"),
+        };
+        let inserted =
+            race(&storage, work).await.iter().filter(|outcome| outcome.is_ok()).count() - 1;
+        assert_eq!(
+            rows(&open(&storage), &format!("SELECT count() FROM b{round}")).await,
+            [inserted.to_string()]
+        );
+    }
+}

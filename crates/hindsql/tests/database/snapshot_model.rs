@@ -7,7 +7,7 @@ use hindsql::arrow::temporal_conversions::timestamp_us_to_datetime;
 use hindsql::{Database, Storage};
 use md5::{Digest, Md5};
 
-use crate::support::{DAY, open, paths, rows, try_rows};
+use crate::support::{DAY, for_each_seed, open, paths, rows, try_rows};
 
 const SEEDS: u64 = 40;
 const STEPS: usize = 12;
@@ -340,11 +340,7 @@ async fn random_history(seed: u64) {
     }
 }
 
-/// `HINDSQL_SEEDS=5000` runs more.
 #[tokio::test(flavor = "multi_thread")]
 async fn random_histories_match_the_model_and_stay_sound() {
-    let seeds = std::env::var("HINDSQL_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
-    for history in (0..seeds).map(|seed| tokio::spawn(random_history(seed))).collect::<Vec<_>>() {
-        history.await.unwrap();
-    }
+    for_each_seed(SEEDS, random_history).await;
 }

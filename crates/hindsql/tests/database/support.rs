@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use hindsql::{Clock, Database, Options, Storage, text};
 
 pub const DAY: i64 = 86_400_000_000;
@@ -59,4 +59,14 @@ pub async fn paths(storage: &Storage, part: &str) -> Vec<String> {
     paths.retain(|path| path.contains(part));
     paths.sort();
     paths
+}
+
+/// Runs `test` with each of `count` seeds, or as many as `HINDSQL_SEEDS` says.
+pub async fn for_each_seed<F: Future<Output = ()> + Send + 'static>(
+    count: u64,
+    test: impl Fn(u64) -> F,
+) {
+    let count = std::env::var("HINDSQL_SEEDS").map_or(count, |seeds| seeds.parse().unwrap());
+    let runs = futures::stream::iter(0..count).map(|seed| tokio::spawn(test(seed)));
+    runs.buffer_unordered(8).try_collect::<()>().await.unwrap();
 }

@@ -5,7 +5,7 @@ use datafusion::error::Result;
 use encoding_rs::Encoding;
 use hindsql_store::suggest;
 
-use crate::files::{parse_delimiter, parse_flag};
+use crate::files::parse_delimiter;
 
 const NAMES: [&str; 9] = [
     "delim",
@@ -40,7 +40,7 @@ impl Options {
             let invalid = |takes: &str| plan_datafusion_err!("{name} takes {takes}, not '{value}'");
             match name.as_str() {
                 "delim" | "sep" | "delimiter" => options.delimiter = Some(parse_delimiter(value)?),
-                "header" => options.header = Some(parse_flag(name, value)?),
+                "header" => options.header = Some(crate::flag(name, value)?),
                 "skip" => {
                     options.skip = Some(value.parse().map_err(|_| invalid("a number of lines"))?)
                 }
@@ -53,7 +53,7 @@ impl Options {
                         })?);
                 }
                 "nullstr" => options.null.clone_from(value),
-                "all_varchar" => options.all_text = parse_flag(name, value)?,
+                "all_varchar" => options.all_text = crate::flag(name, value)?,
                 "decimal_separator" if value == "." || value == "," => {
                     options.decimal_comma = Some(value == ",")
                 }

@@ -1,0 +1,153 @@
+//! The statements on a table as a whole: `ALTER`, `RENAME`, `OPTIMIZE`, `RESTORE` and `VACUUM`.
+
+use datafusion::common::{not_impl_err, plan_err};
+use datafusion::error::Result;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::{Alteration, Placement, Script, Statement, Target};
+
+impl Script<'_> {
+    pub(super) fn alter(&mut self) -> Result<Statement> {
+        if self.word("SNAPSHOT") {
+            return self.alter_snapshot();
+        }
+        if !self.word("TABLE") && !self.word("VIEW") {
+            return self.expected("TABLE, VIEW or SNAPSHOT");
+        }
+        let if_exists = self.words(&["IF", "EXISTS"]);
+        let name = self.table_name()?;
+        self.on_cluster()?;
+        let target = || Target { table: name.clone(), alias: None };
+        let statement = if self.words(&["RENAME", "TO"]) {
+            let mut new_name = self.table_name()?;
+            new_name.schema = new_name.schema.or_else(|| name.schema.clone());
+            Statement::RenameTable { name: name.clone(), new_name }
+        } else if self.word("UPDATE") {
+            let assignments = self.assignments(&target())?;
+            Statement::Update {
+                target: target(),
+                assignments,
+                from: Vec::new(),
+                filter: self.required_filter()?,
+            }
+        } else if self.word("DELETE") {
+            Statement::Delete {
+                target: target(),
+                using: Vec::new(),
+                filter: self.required_filter()?,
+            }
+        } else {
+            Statement::AlterTable {
+                name: name.clone(),
+                alterations: self.separated(Self::alteration)?,
+            }
+        };
+        self.trailing_hints()?;
+        Ok(if if_exists { Statement::IfExists(name, Box::new(statement)) } else { statement })
+    }
+
+    fn alteration(&mut self) -> Result<Alteration> {
+        if self.words(&["MODIFY", "SETTING"]) {
+            let settings = self.assigned_settings()?.into_iter();
+            return Ok(Alteration::Settings(
+                settings.map(|(name, value)| (name, Some(value))).collect(),
+            ));
+        }
+        if self.words(&["RESET", "SETTING"]) {
+            return Ok(Alteration::Settings(
+                self.separated(|script| Ok((script.name()?.to_lowercase(), None)))?,
+            ));
+        }
+        let Some(action) = ["ADD", "DROP", "RENAME"].into_iter().find(|word| self.word(word))
+        else {
+            return self.expected("ADD, DROP or RENAME a column, RENAME TO, UPDATE, DELETE, or MODIFY or RESET SETTING");
+        };
+        if !self.word("COLUMN")
+            && let Some(other) =
+                ["INDEX", "PARTITION", "PART", "PROJECTION"].iter().find(|word| self.word(word))
+        {
+            return not_impl_err!(
+                "ALTER TABLE cannot {action} {other}: a table has none; DELETE removes rows"
+            );
+        }
+        if action == "ADD" {
+            let if_missing = self.words(&["IF", "NOT", "EXISTS"]);
+            let mut primary_key = Vec::new();
+            let column = self.column(&mut primary_key)?;
+            if !primary_key.is_empty() {
+                return plan_err!("a column cannot be added to the primary key");
+            }
+            let placement = if self.word("FIRST") {
+                Placement::First
+            } else if self.word("AFTER") {
+                Placement::After(self.name()?)
+            } else {
+                Placement::Last
+            };
+            return Ok(Alteration::Add { column, if_missing, placement });
+        }
+        let (if_exists, name) = (self.words(&["IF", "EXISTS"]), self.name()?);
+        if action == "DROP" {
+            return Ok(Alteration::Drop { name, if_exists });
+        }
+        self.expect_word("TO")?;
+        Ok(Alteration::Rename { name, new_name: self.name()?, if_exists })
+    }
+
+    pub(super) fn rename(&mut self) -> Result<Statement> {
+        self.expect_word("TABLE")?;
+        let name = self.table_name()?;
+        self.expect_word("TO")?;
+        let new_name = self.table_name()?;
+        if self.parser.peek_token() == Token::Comma {
+            return not_impl_err!(
+                "several tables cannot be renamed as one; write a statement for each"
+            );
+        }
+        self.on_cluster().map(|()| Statement::RenameTable { name, new_name })
+    }
+
+    pub(super) fn optimize(&mut self) -> Result<Statement> {
+        self.word("TABLE");
+        let name = self.table_name()?;
+        self.on_cluster()?;
+        let is_final = self.word("FINAL");
+        let cleanup = is_final && self.word("CLEANUP");
+        self.trailing_hints().map(|()| Statement::Optimize { name, is_final, cleanup })
+    }
+
+    pub(super) fn restore(&mut self) -> Result<Statement> {
+        self.word("TABLE");
+        let name = self.table_name()?;
+        self.word("TO");
+        match self.version()? {
+            Some(version) => Ok(Statement::Restore { name, version }),
+            None => self.expected("TO VERSION AS OF and a number"),
+        }
+    }
+
+    pub(super) fn vacuum(&mut self) -> Result<Statement> {
+        self.word("TABLE");
+        let name = self.table_name()?;
+        if !self.word("RETAIN") {
+            return Ok(Statement::Vacuum { name, hours: None });
+        }
+        let hours = self.plain_value()?;
+        let Some(hours) = hours.parse::<f64>().ok().filter(|hours| (0.0..1e9).contains(hours))
+        else {
+            return plan_err!("RETAIN takes a number of hours, not {hours}");
+        };
+        if !self.word("HOUR") {
+            self.expect_word("HOURS")?;
+        }
+        Ok(Statement::Vacuum { name, hours: Some(hours) })
+    }
+
+    /// The number after `VERSION AS OF`, if that comes next.
+    pub(super) fn version(&mut self) -> Result<Option<u64>> {
+        Ok(self
+            .words(&["VERSION", "AS", "OF"])
+            .then(|| self.parser.parse_literal_uint())
+            .transpose()?)
+    }
+}

@@ -1,0 +1,35 @@
+//! How much memory rows take, and making it no more than they need.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::error::Result;
+
+/// The memory that `arrays` use, not counting the rest of pages that they share with others.
+pub fn used_bytes(arrays: &[ArrayRef]) -> usize {
+    const VIEW_BYTES: usize = 16;
+    let bytes = |array: &ArrayRef| match array.data_type() {
+        DataType::Utf8View if array.as_string_view().data_buffers().is_empty() => {
+            array.len() * VIEW_BYTES
+        }
+        DataType::Utf8View => {
+            array.len() * VIEW_BYTES + array.as_string_view().total_buffer_bytes_used()
+        }
+        DataType::BinaryView => {
+            array.len() * VIEW_BYTES + array.as_binary_view().total_buffer_bytes_used()
+        }
+        _ => array.to_data().get_slice_memory_size().unwrap_or(array.get_array_memory_size()),
+    };
+    arrays.iter().map(bytes).sum()
+}
+
+/// `rows` with their text copied out of the pages that it came in, in row order.
+pub fn compacted(rows: &RecordBatch) -> Result<RecordBatch> {
+    let compact = |array: &ArrayRef| match array.data_type() {
+        DataType::Utf8View => Arc::new(array.as_string_view().gc()) as ArrayRef,
+        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
+        _ => Arc::clone(array),
+    };
+    Ok(RecordBatch::try_new(rows.schema(), rows.columns().iter().map(compact).collect())?)
+}

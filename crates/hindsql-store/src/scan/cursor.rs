@@ -1,0 +1,214 @@
+//! One partition of a scan, at work: from file to row group to batch.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array,
+};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::{filter_record_batch, prep_null_mask_filter};
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr_common::physical_expr::snapshot_generation;
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
+
+use super::exec::Slice;
+use super::{Pruner, Reading};
+use crate::read::Batches;
+use crate::{FileReader, RowId, Rows};
+
+pub(super) struct Cursor {
+    reading: Arc<Reading>,
+    slices: std::vec::IntoIter<Slice>,
+    dynamic: Option<Dynamic>,
+    batch_rows: usize,
+    file: Option<OpenFile>,
+    group: Option<OpenGroup>,
+    row_groups_read: Count,
+    row_groups_pruned: Count,
+    rows_decoded: Count,
+}
+
+/// Filters that tighten while the query runs, as they last stood.
+struct Dynamic {
+    filter: Arc<dyn PhysicalExpr>,
+    generation: Option<u64>,
+    pruner: Option<Pruner>,
+}
+
+struct OpenFile {
+    position: u32,
+    reader: FileReader,
+    groups: Range<usize>,
+    zones: Vec<(usize, Range<u32>)>,
+    may_match: Vec<bool>,
+    /// The generation of the dynamic filters that `may_match` has heard from.
+    generation: Option<u64>,
+}
+
+struct OpenGroup {
+    batches: Batches,
+    live: Option<BooleanBuffer>,
+    ids: Option<UInt64Array>,
+    decoded: usize,
+}
+
+impl OpenFile {
+    async fn prune(&mut self, pruner: Option<&Pruner>) -> Result<()> {
+        if let Some(pruner) = pruner {
+            let verdicts = pruner.zones(&self.reader, &self.zones).await?;
+            self.may_match.iter_mut().zip(verdicts).for_each(|(so_far, now)| *so_far &= now);
+        }
+        Ok(())
+    }
+
+    /// The rows of `group` that may match.
+    fn ranges(&self, group: usize) -> Vec<Range<u32>> {
+        let mut ranges: Vec<Range<u32>> = Vec::new();
+        let zones = self.zones.iter().zip(&self.may_match);
+        for ((_, rows), _) in zones.filter(|((own, _), may_match)| *own == group && **may_match) {
+            match ranges.last_mut() {
+                Some(last) if last.end == rows.start => last.end = rows.end,
+                _ => ranges.push(rows.clone()),
+            }
+        }
+        ranges
+    }
+}
+
+impl Cursor {
+    pub fn new(
+        (reading, slices): (Arc<Reading>, Vec<Slice>),
+        dynamic: Option<Arc<dyn PhysicalExpr>>,
+        batch_rows: usize,
+        (metrics, partition): (&ExecutionPlanMetricsSet, usize),
+    ) -> Self {
+        let counter = |name| MetricBuilder::new(metrics).counter(name, partition);
+        Self {
+            reading,
+            slices: slices.into_iter(),
+            dynamic: dynamic.map(|filter| Dynamic { filter, generation: None, pruner: None }),
+            batch_rows,
+            file: None,
+            group: None,
+            row_groups_read: counter("row_groups_read"),
+            row_groups_pruned: counter("row_groups_pruned"),
+            rows_decoded: counter("rows_decoded"),
+        }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            if let Some(group) = &mut self.group {
+                match group.batches.next().transpose()? {
+                    Some(stored) => match group.select(&self.reading, stored)? {
+                        rows if rows.num_rows() > 0 => return Ok(Some(rows)),
+                        _ => {}
+                    },
+                    None => self.group = None,
+                }
+                continue;
+            }
+            // A selective filter could otherwise hold the thread for the whole scan.
+            tokio::task::coop::consume_budget().await;
+            self.update_dynamic();
+            if let Some(group) = self.file.as_mut().and_then(|file| file.groups.next()) {
+                self.open_group(group).await?;
+            } else if let Some(slice) = self.slices.next() {
+                self.open_file(slice).await?;
+            } else {
+                return Ok(None);
+            }
+        }
+    }
+
+    fn update_dynamic(&mut self) {
+        let Some(dynamic) = &mut self.dynamic else { return };
+        let generation = Some(snapshot_generation(&dynamic.filter));
+        if std::mem::replace(&mut dynamic.generation, generation) != generation {
+            dynamic.pruner = Pruner::new(&dynamic.filter, &self.reading.output);
+        }
+    }
+
+    async fn open_file(&mut self, slice: Slice) -> Result<()> {
+        let source = &self.reading.source;
+        let file = &source.state.files[slice.file as usize];
+        let dynamic = self.dynamic.as_ref().and_then(|dynamic| dynamic.pruner.as_ref());
+        if dynamic.is_some_and(|pruner| pruner.files(&[file]) == [false]) {
+            return Ok(());
+        }
+        let reader = FileReader::open(&source.table, file).await?;
+        let started_before =
+            |row| reader.row_groups().partition_point(|g| u64::from(g.start) < row);
+        let groups = started_before(slice.rows.start)..started_before(slice.rows.end);
+        let zones = reader.zones();
+        let may_match = vec![true; zones.len()];
+        let mut file =
+            OpenFile { position: slice.file, reader, groups, zones, may_match, generation: None };
+        file.prune(self.reading.pruner.as_ref()).await?;
+        self.file = Some(file);
+        Ok(())
+    }
+
+    async fn open_group(&mut self, group: usize) -> Result<()> {
+        let Some(file) = &mut self.file else { return Ok(()) };
+        if let Some(dynamic) = self.dynamic.as_ref().filter(|d| d.generation != file.generation) {
+            file.generation = dynamic.generation;
+            file.prune(dynamic.pruner.as_ref()).await?;
+        }
+        let ranges = file.ranges(group);
+        if ranges.is_empty() {
+            self.row_groups_pruned.add(1);
+            return Ok(());
+        }
+        self.row_groups_read.add(1);
+        self.rows_decoded.add(ranges.iter().map(Range::len).sum());
+        let (reading, reader) = (&self.reading, &file.reader);
+        let id = |row| u64::from(RowId { file: file.position, row });
+        let ids = || UInt64Array::from_iter_values(ranges.iter().cloned().flatten().map(id));
+        self.group = Some(OpenGroup {
+            batches: reader
+                .read(group, &reading.stored, Rows::Within(&ranges), self.batch_rows)
+                .await?,
+            live: if reading.source.with_retired {
+                None
+            } else {
+                reader.live_within(group, &ranges)
+            },
+            ids: reading.sources.contains(&None).then(ids),
+            decoded: 0,
+        });
+        Ok(())
+    }
+}
+
+impl OpenGroup {
+    /// The output columns of the rows that are live and pass the filter, copied once.
+    fn select(&mut self, reading: &Reading, stored: RecordBatch) -> Result<RecordBatch> {
+        let (first, rows) = (self.decoded, stored.num_rows());
+        self.decoded += rows;
+        let mut wanted = self.live.as_ref().map(|live| live.slice(first, rows));
+        if let Some(filter) = &reading.filter {
+            let passes = filter.evaluate(&stored)?.into_array(rows)?;
+            let passes = match passes.as_boolean() {
+                unsure if unsure.null_count() > 0 => prep_null_mask_filter(unsure).into_parts().0,
+                sure => sure.values().clone(),
+            };
+            wanted = Some(wanted.map_or_else(|| passes.clone(), |live| &live & &passes));
+        }
+        let column = |source: &Option<usize>| match source {
+            Some(source) => Some(Arc::clone(stored.column(*source))),
+            None => self.ids.as_ref().map(|ids| Array::slice(ids, first, rows)),
+        };
+        let output = RecordBatch::try_new_with_options(
+            Arc::clone(&reading.output),
+            reading.sources.iter().filter_map(column).collect(),
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )?;
+        Ok(match wanted {
+            Some(wanted) => filter_record_batch(&output, &BooleanArray::new(wanted, None))?,
+            None => output,
+        })
+    }
+}

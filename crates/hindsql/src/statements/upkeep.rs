@@ -1,0 +1,48 @@
+//! `OPTIMIZE`, `VACUUM` and `RESTORE`.
+
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+use hindsql_sql::TableName;
+use hindsql_store::{Effort, Kind, OPTIMIZE, Transaction};
+
+use super::Execution;
+use crate::catalog::Entry;
+
+const HOUR_MILLIS: f64 = 3_600_000.0;
+
+impl Execution {
+    pub(super) async fn optimize(
+        &self,
+        name: &TableName,
+        is_final: bool,
+        cleanup: bool,
+    ) -> Result<()> {
+        let entry = self.stored(name, "optimized").await?;
+        if cleanup && entry.state.kind != Kind::Replacing {
+            return plan_err!(
+                "CLEANUP drops a replacing table's tombstones, and {name} is not one"
+            );
+        }
+        let mut transaction = self.begin(entry)?;
+        transaction.remove_files(|file| cleanup && file.is_private());
+        let work =
+            transaction.compact(if is_final { Effort::Full } else { Effort::Worthwhile }).await;
+        transaction.finish(OPTIMIZE, work).await
+    }
+
+    pub(super) async fn vacuum(&self, name: &TableName, hours: Option<f64>) -> Result<()> {
+        let Entry { table, state } = self.stored(name, "vacuumed").await?;
+        table.vacuum(state, hours.map(|hours| (hours * HOUR_MILLIS) as i64)).await
+    }
+
+    pub(super) async fn restore(&self, name: &TableName, version: u64) -> Result<()> {
+        let Entry { table, state } = self.stored(name, "restored").await?;
+        let past = table.at_version(&state, version).await?;
+        if past.kind.noun() != state.kind.noun() {
+            return plan_err!("at version {version}, {name} was a {}", past.kind.noun());
+        }
+        let mut transaction = Transaction::begin(&table, state, self.workers());
+        transaction.restore(&past);
+        transaction.finish("RESTORE", Ok(())).await
+    }
+}

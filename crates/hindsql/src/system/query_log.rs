@@ -1,0 +1,117 @@
+//! The last statements that this process ran on a database, with what each cost.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::PeakRecordingPool;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::physical_plan::ExecutionPlan;
+use parking_lot::Mutex;
+
+use crate::report::Report;
+
+const KEPT_STATEMENTS: usize = 10_000;
+const KEPT_TEXT_BYTES: usize = 4 << 10;
+
+#[derive(Debug, Default)]
+pub(crate) struct QueryLog(Mutex<VecDeque<Record>>);
+
+#[derive(Debug, Default)]
+pub(crate) struct Record {
+    sql: String,
+    started: i64,
+    duration: Duration,
+    peak_memory: u64,
+    spills: u64,
+    spilled_bytes: u64,
+    pub result_rows: u64,
+    pub written_rows: u64,
+    pub error: Option<String>,
+}
+
+impl QueryLog {
+    pub fn report(&self) -> Result<RecordBatch> {
+        Report::of(self.0.lock().make_contiguous())
+            .time("event_time", |record| record.started)
+            .text("type", |record| {
+                if record.error.is_some() { "ExceptionWhileProcessing" } else { "QueryFinish" }
+            })
+            .text("query", |record| &record.sql)
+            .number("query_duration_ms", |record| record.duration.as_micros() as f64 / 1000.0)
+            .count("result_rows", |record| record.result_rows)
+            .count("written_rows", |record| record.written_rows)
+            .count("memory_usage", |record| record.peak_memory)
+            .count("spill_count", |record| record.spills)
+            .count("spilled_bytes", |record| record.spilled_bytes)
+            .text("exception", |record| record.error.as_deref().unwrap_or_default())
+            .finish()
+    }
+}
+
+/// Watches the plans of one statement.
+#[derive(Debug)]
+pub(crate) struct Meter {
+    memory: Arc<PeakRecordingPool>,
+    plans: Mutex<Vec<Arc<dyn ExecutionPlan>>>,
+}
+
+impl Meter {
+    /// The context in which to run `plan`.
+    pub fn watch(&self, plan: &Arc<dyn ExecutionPlan>, session: &SessionState) -> Arc<TaskContext> {
+        self.plans.lock().push(Arc::clone(plan));
+        let runtime = RuntimeEnv {
+            memory_pool: self.memory.clone(),
+            ..RuntimeEnv::clone(session.runtime_env())
+        };
+        Arc::new(TaskContext::from(session).with_runtime(Arc::new(runtime)))
+    }
+}
+
+/// A statement under way, which is logged when this is dropped.
+#[derive(Debug)]
+pub(crate) struct Recording {
+    pub record: Record,
+    pub meter: Arc<Meter>,
+    log: Arc<QueryLog>,
+    started: Instant,
+}
+
+impl Recording {
+    /// `now` is in milliseconds since 1970.
+    pub fn start(log: &Arc<QueryLog>, sql: &str, now: i64, runtime: &RuntimeEnv) -> Self {
+        let sql = sql[..sql.floor_char_boundary(KEPT_TEXT_BYTES)].to_owned();
+        let memory = Arc::new(PeakRecordingPool::new(Arc::clone(&runtime.memory_pool)));
+        Self {
+            record: Record { sql, started: now, ..Record::default() },
+            meter: Arc::new(Meter { memory, plans: Mutex::default() }),
+            log: Arc::clone(log),
+            started: Instant::now(),
+        }
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        let mut record = std::mem::take(&mut self.record);
+        (record.duration, record.peak_memory) =
+            (self.started.elapsed(), self.meter.memory.max_reserved() as u64);
+        for plan in self.meter.plans.lock().drain(..) {
+            let _ = plan.apply(|node| {
+                let metrics = node.metrics().unwrap_or_default();
+                record.spills += metrics.spill_count().unwrap_or(0) as u64;
+                record.spilled_bytes += metrics.spilled_bytes().unwrap_or(0) as u64;
+                Ok(TreeNodeRecursion::Continue)
+            });
+        }
+        let mut records = self.log.0.lock();
+        if records.len() == KEPT_STATEMENTS {
+            records.pop_front();
+        }
+        records.push_back(record);
+    }
+}
