@@ -35,6 +35,12 @@ bench: $(PEERS)/ready
 	$(BENCH) bench/snapshot.py $(BENCH_FLAGS) --peers duckdb,delta-rs --strategy check
 	$(BENCH) bench/snapshot.py $(BENCH_FLAGS) --peers duckdb,delta-rs --key uuid
 	$(BENCH) bench/snapshot_shapes.py $(BENCH_FLAGS)
+	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --peers clickhouse,duckdb
+	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --shape sparse
+	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --shape uuid
+	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --shape composite
+	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --shape wide --rows 2000000 --batch-rows 10000
+	$(BENCH) bench/replacing_stream.py $(BENCH_FLAGS)
 
 $(INTEROP)/ready: interop/requirements.txt
 	python3 -m venv $(INTEROP)

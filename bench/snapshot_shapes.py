@@ -13,14 +13,8 @@ from pathlib import Path
 import duckdb
 
 import snapshot
-from common import arguments, hindsql, megabytes, report, timed
+from common import arguments, fresh, hindsql, megabytes, report, timed
 from snapshot import ENGINES, HindSql, make_extract, relation, run_at
-
-
-def fresh(folder: Path) -> Path:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    return folder
 
 
 def compare(job: str, extracts: list[Path], strategy: str, work: Path, binary: str) -> None:

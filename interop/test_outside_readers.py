@@ -191,3 +191,49 @@ def test_other_engines_cannot_write_or_take_a_view_for_an_empty_table(db):
     with pytest.raises(Exception, match="(?i)hindsql|unsupported"):
         by_deltalake(db.path("v"))
     assert db.sql("FROM v") == [{"id": 1}]
+
+
+def orders(db):
+    """Of 10,000 keys, 2,000 are updated, 500 are deleted by marker, and 100 get a late row."""
+    db.sql("""CREATE TABLE t (id UInt64, status String, at DateTime, del UInt8)
+            ENGINE = ReplacingMergeTree(at, del) ORDER BY id;
+        INSERT INTO t SELECT number, 'new', '2026-08-01', 0 FROM numbers(10000);
+        INSERT INTO t SELECT number * 5, 'paid', '2026-08-02', 0 FROM numbers(2000);
+        INSERT INTO t SELECT number * 20 + 1, 'gone', '2026-08-02', 1 FROM numbers(500);
+        INSERT INTO t SELECT number, 'late', '2026-07-01', 0 FROM numbers(100)""")
+
+
+def test_a_replacing_table_shows_no_superseded_row_and_no_tombstone(db, read):
+    orders(db)
+    assert db.sql("SELECT count() AS n FROM t SETTINGS final = 0") == [{"n": 12500}]
+    assert_agree(db, read, "t", 9500)
+    assert_agree(db, read, "t", 0, "status IN ('gone', 'late') OR del = 1")
+    assert_agree(db, read, "t", 1, "id = 5")
+    db.sql(";".join(f"INSERT INTO t VALUES ({n}, 'sent', '2026-08-03', 0)" for n in range(20)))
+    assert any(commit["operation"] == "OPTIMIZE" for commit in db.actions("t", "commitInfo"))
+    assert_agree(db, read, "t", 9501)
+    db.sql("OPTIMIZE TABLE t FINAL")
+    assert_agree(db, read, "t", 9501)
+
+
+def test_files_that_join_a_run_without_being_rewritten(db, read):
+    db.sql("""SET threads = 1; CREATE TABLE t (id UInt64) ENGINE = ReplacingMergeTree ORDER BY id;
+        INSERT INTO t FROM numbers(70000); INSERT INTO t FROM numbers(70000, 70000); OPTIMIZE TABLE t FINAL""")
+    assert len(db.actions("t", "add")) == 4
+    assert not db.actions("t", "remove")
+    assert_agree(db, read, "t", 140000)
+
+
+def test_alter_merge_restore_clone_and_rename(db, read):
+    orders(db)
+    db.sql("ALTER TABLE t ADD COLUMN region String DEFAULT 'eu' FIRST, RENAME COLUMN status TO state")
+    assert_agree(db, read, "t", 2000, "region = 'eu' AND state = 'paid'")
+    db.sql("""ALTER TABLE t ADD COLUMN note Nullable(String) AFTER id; MERGE INTO t USING numbers(10) ON id = number
+        WHEN MATCHED AND id < 3 THEN DELETE WHEN MATCHED THEN UPDATE SET note = 'seen'""")
+    assert_agree(db, read, "t", 9498)
+    db.sql("RESTORE TABLE t TO VERSION AS OF 2")
+    assert_agree(db, read, "t", 10000)
+    db.sql("RESTORE TABLE t TO VERSION AS OF 3; CREATE TABLE c CLONE t; VACUUM t RETAIN 0 HOURS")
+    assert_agree(db, read, "t", 9500)
+    db.sql("DROP TABLE t; RENAME TABLE c TO d")
+    assert_agree(db, read, "d", 9500)

@@ -191,7 +191,8 @@ fn bad_input_gives_one_error_and_leaves_every_file_as_it_was() {
 }
 
 #[test]
-fn the_demo_keeps_a_history() {
+fn the_demo_keeps_a_history_and_counts_each_order_once() {
     let outcome = hindsql(&repository(), &["sql", "--format", "csv", "-f", "data/demo.sql"], "");
     assert!(outcome.stdout.contains("\n0,0,1,4\n"), "{}{}", outcome.stdout, outcome.stderr);
+    assert!(outcome.stdout.ends_with("\n10000,10000,12000\n"), "{}", outcome.stdout);
 }

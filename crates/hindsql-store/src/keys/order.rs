@@ -10,6 +10,8 @@ use super::comparable::{Column, Values};
 
 /// Fewer rows than this are sorted by comparing them.
 const FEW_ROWS: usize = 12;
+/// Sorting on this many bits more than it takes to number the rows leaves few ties.
+const SPARE_BITS: u32 = 5;
 const SIGN: u64 = 1 << 63;
 
 /// The outcome of [`Comparable::sort`].
@@ -165,13 +167,15 @@ impl Comparable {
                 unsorted.push((range, deeper));
                 continue;
             }
-            // The row shares a word with as much of the digit as fits; ties then get the rest.
-            let row_bits = u64::BITS - (self.rows() as u64).leading_zeros();
-            let dropped = row_bits.saturating_sub((most - least).leading_zeros());
+            // The row shares a word with enough of the digit to part most rows; ties get the rest.
+            let (row_bits, digit_bits) = (bits(self.rows() as u64), bits(most - least));
+            let kept =
+                digit_bits.min((bits(rows.len() as u64) + SPARE_BITS).min(u64::BITS - row_bits));
+            let dropped = digit_bits - kept;
             for (digit, &row) in digits.iter_mut().zip(&*rows) {
                 *digit = (*digit - least) >> dropped << row_bits | u64::from(row);
             }
-            digits.sort();
+            sort_by_bits(&mut digits, row_bits..row_bits + kept);
             for (row, digit) in rows.iter_mut().zip(&digits) {
                 *row = (digit & ((1 << row_bits) - 1)) as u32;
             }
@@ -180,6 +184,32 @@ impl Comparable {
             unsorted.extend(tied.map(|range| (range, next)));
         }
         order
+    }
+}
+
+fn bits(number: u64) -> u32 {
+    u64::BITS - number.leading_zeros()
+}
+
+/// Sorts `words`, which differ only in `bits` and below, and ascend in what is below.
+fn sort_by_bits(words: &mut Vec<u64>, bits: Range<u32>) {
+    const WIDEST_PASS: u32 = 13;
+    if words.len() < 256 {
+        return words.sort_unstable();
+    }
+    let width = (bits.len() as u32).div_ceil((bits.len() as u32).div_ceil(WIDEST_PASS));
+    let mut sorted = vec![0; words.len()];
+    for shift in bits.step_by(width as usize) {
+        let (mut places, mut next) = (vec![0_u32; 1 << width], 0);
+        let bucket = |word: u64| (word >> shift) as usize & ((1 << width) - 1);
+        words.iter().for_each(|&word| places[bucket(word)] += 1);
+        places.iter_mut().for_each(|place| (*place, next) = (next, next + *place));
+        for &word in &*words {
+            let place = &mut places[bucket(word)];
+            sorted[*place as usize] = word;
+            *place += 1;
+        }
+        std::mem::swap(words, &mut sorted);
     }
 }
 
@@ -204,6 +234,10 @@ pub struct Ranks<'a> {
 }
 
 impl Ranks<'_> {
+    pub(crate) fn len(&self) -> usize {
+        self.words.len()
+    }
+
     /// That of one row.
     #[inline]
     pub fn of(&self, row: usize) -> u64 {
@@ -241,7 +275,8 @@ mod tests {
     fn column(rng: &mut Rng, data_type: &DataType, rows: usize) -> ArrayRef {
         let (spread, has_nulls) = ([2, 100, 1 << 40, i64::MAX][rng.usize(..4)], rng.bool());
         let numbers = (0..rows).map(|_| {
-            Some(rng.i64(-spread..spread) >> rng.u32(..3) * 20).filter(|_| !has_nulls || rng.bool())
+            Some(rng.i64(-spread..spread) >> (rng.u32(..3) * 20))
+                .filter(|_| !has_nulls || rng.bool())
         });
         if *data_type != Utf8 {
             let numbers = numbers.collect::<Int64Array>();

@@ -3,20 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array,
-};
+use datafusion::arrow::array::{Array, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::{filter_record_batch, prep_null_mask_filter};
+use datafusion::arrow::compute::filter_record_batch;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::physical_expr::snapshot_generation;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 
 use super::exec::Slice;
-use super::{Pruner, Reading};
+use super::{Filter, Pruner, Reading};
 use crate::read::Batches;
+use crate::sorted::PAGE_ROWS;
 use crate::{FileReader, RowId, Rows};
+
+const PROBED_ROWS: usize = 4 * PAGE_ROWS;
 
 pub(super) struct Cursor {
     reading: Arc<Reading>,
@@ -157,30 +158,57 @@ impl Cursor {
             file.generation = dynamic.generation;
             file.prune(dynamic.pruner.as_ref()).await?;
         }
-        let ranges = file.ranges(group);
+        let mut ranges = file.ranges(group);
         if ranges.is_empty() {
             self.row_groups_pruned.add(1);
             return Ok(());
         }
         self.row_groups_read.add(1);
-        self.rows_decoded.add(ranges.iter().map(Range::len).sum());
         let (reading, reader) = (&self.reading, &file.reader);
+        let live_within = |ranges: &[_]| {
+            reader.live_within(group, ranges).filter(|_| !reading.source.with_retired)
+        };
+        let rows = ranges.iter().map(Range::len).sum();
+        self.rows_decoded.add(rows);
+        // A lookup leaves a page in each run, of which at most one has its row. So the filter's
+        // columns are read first, and the others only from the first row that passes to the last.
+        let has_others =
+            |filter: &&Filter| filter.columns.fields().len() < reading.stored.fields().len();
+        if let Some(filter) =
+            reading.filter.as_ref().filter(has_others).filter(|_| rows <= PROBED_ROWS)
+        {
+            let tested =
+                reader.read(group, &filter.columns, Rows::Within(&ranges), rows).await?.next();
+            let Some(tested) = tested.transpose()? else { return Ok(()) };
+            ranges = narrowed(&ranges, &filter.passes(&tested, live_within(&ranges))?);
+            if ranges.is_empty() {
+                return Ok(());
+            }
+        }
         let id = |row| u64::from(RowId { file: file.position, row });
         let ids = || UInt64Array::from_iter_values(ranges.iter().cloned().flatten().map(id));
         self.group = Some(OpenGroup {
             batches: reader
                 .read(group, &reading.stored, Rows::Within(&ranges), self.batch_rows)
                 .await?,
-            live: if reading.source.with_retired {
-                None
-            } else {
-                reader.live_within(group, &ranges)
-            },
+            live: live_within(&ranges),
             ids: reading.sources.contains(&None).then(ids),
             decoded: 0,
         });
         Ok(())
     }
+}
+
+/// Each of `ranges` from its first row that passes to its last. `passes` has a bit for each row.
+fn narrowed(ranges: &[Range<u32>], passes: &BooleanBuffer) -> Vec<Range<u32>> {
+    let mut offset = 0;
+    let narrow = |range: &Range<u32>| {
+        let own = passes.slice(offset, range.len());
+        offset += range.len();
+        let (first, last) = own.set_indices_u32().next().zip(own.set_indices_u32().last())?;
+        Some(range.start + first..range.start + last + 1)
+    };
+    ranges.iter().filter_map(narrow).collect()
 }
 
 impl OpenGroup {
@@ -190,12 +218,7 @@ impl OpenGroup {
         self.decoded += rows;
         let mut wanted = self.live.as_ref().map(|live| live.slice(first, rows));
         if let Some(filter) = &reading.filter {
-            let passes = filter.evaluate(&stored)?.into_array(rows)?;
-            let passes = match passes.as_boolean() {
-                unsure if unsure.null_count() > 0 => prep_null_mask_filter(unsure).into_parts().0,
-                sure => sure.values().clone(),
-            };
-            wanted = Some(wanted.map_or_else(|| passes.clone(), |live| &live & &passes));
+            wanted = Some(filter.passes(&stored, wanted)?);
         }
         let column = |source: &Option<usize>| match source {
             Some(source) => Some(Arc::clone(stored.column(*source))),

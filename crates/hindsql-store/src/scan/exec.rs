@@ -102,7 +102,7 @@ impl DisplayAs for ScanExec {
             self.data_files().filter(|file| file.dead_rows() > 0).count(),
             columns.join(", "),
         )?;
-        self.reading.filter.iter().try_for_each(|filter| write!(f, ", filter={filter}"))?;
+        self.reading.filter.iter().try_for_each(|filter| write!(f, ", filter={}", filter.whole))?;
         conjunction_opt(self.dynamic_filters.clone())
             .map_or(Ok(()), |filter| write!(f, ", prune={filter}"))
     }

@@ -8,22 +8,21 @@
 
 mod cursor;
 mod exec;
+mod filter;
 mod pruning;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, project_schema};
 use datafusion::error::Result;
-use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, Operator, TableProviderFilterPushDown, TableType};
-use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_plan::ExecutionPlan;
 pub use exec::ScanExec;
+use filter::{Filter, cannot_fail};
 use pruning::Pruner;
 
 use crate::{Table, TableState};
@@ -44,36 +43,13 @@ pub struct TableScan {
 #[derive(Debug)]
 struct Reading {
     source: TableScan,
-    /// The columns to decode: those returned, and those that `filter` needs.
+    /// The columns to decode: `filter`'s, and then the others that are returned.
     stored: SchemaRef,
-    filter: Option<Arc<dyn PhysicalExpr>>,
+    filter: Option<Filter>,
     pruner: Option<Pruner>,
     output: SchemaRef,
     /// For each column of `output`, its place in `stored`; `None` for the row id.
     sources: Vec<Option<usize>>,
-}
-
-/// Whether `filter` only compares stored columns and constants.
-fn cannot_fail(filter: &Expr) -> bool {
-    use Operator::*;
-    let may_fail = |part: &Expr| {
-        Ok(match part {
-            Expr::Column(column) => column.name == ROW_ID,
-            Expr::BinaryExpr(binary) => !matches!(
-                binary.op,
-                Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom | And | Or
-            ),
-            Expr::Like(like) => !matches!(*like.pattern, Expr::Literal(..)),
-            Expr::Literal(..)
-            | Expr::Not(_)
-            | Expr::IsNull(_)
-            | Expr::IsNotNull(_)
-            | Expr::InList(_)
-            | Expr::Between(_) => false,
-            _ => true,
-        })
-    };
-    matches!(filter.exists(may_fail), Ok(false))
 }
 
 impl TableScan {
@@ -132,11 +108,11 @@ impl TableProvider for TableScan {
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = |filter: Expr, columns: &SchemaRef| {
-            session.create_physical_expr(filter, &DFSchema::try_from(Arc::clone(columns))?)
-        };
+        let named = DFSchema::try_from(Arc::clone(&self.schema))?;
         // A filter that cannot be planned alone, such as one with a subquery, just prunes nothing.
-        let plannable = filters.iter().filter_map(|filter| plan(filter.clone(), &self.schema).ok());
+        let plannable = filters
+            .iter()
+            .filter_map(|filter| session.create_physical_expr(filter.clone(), &named).ok());
         let pruner = conjunction_opt(plannable).and_then(|all| Pruner::new(&all, &self.schema));
 
         let files =
@@ -148,14 +124,18 @@ impl TableProvider for TableScan {
         }
 
         let output = project_schema(&self.schema, projection)?;
-        let filter = conjunction(filters.iter().filter(|filter| cannot_fail(filter)).cloned());
-        let mut names: HashSet<_> = output.fields().iter().map(|field| field.name()).collect();
-        names.extend(filter.iter().flat_map(Expr::column_refs).map(|column| &column.name));
-        let stored = self.state.schema.arrow().fields().iter().filter(|f| names.contains(f.name()));
-        let stored = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
+        let filter = Filter::plan(session, &self.schema, filters)?;
+        let tested =
+            filter.as_ref().map(|filter| filter.columns.fields().clone()).unwrap_or_default();
+        let others = output
+            .fields()
+            .iter()
+            .filter(|field| field.name() != ROW_ID && tested.find(field.name()).is_none());
+        let stored =
+            Arc::new(Schema::new(tested.iter().chain(others).cloned().collect::<Vec<_>>()));
         let reading = Reading {
             source: self.clone(),
-            filter: filter.clone().map(|filter| plan(filter, &stored)).transpose()?,
+            filter,
             sources: output
                 .fields()
                 .iter()

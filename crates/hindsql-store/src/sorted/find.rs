@@ -13,7 +13,7 @@ use datafusion::error::Result;
 
 use super::pages::Lane;
 use super::{PAGE_ROWS, Pages, SortKey, Sorted};
-use crate::keys::{Comparable, Derived};
+use crate::keys::{Comparable, Derived, Ranks};
 use crate::zones::Zones;
 use crate::{DataFile, FileReader, RowId, Table, TableState};
 
@@ -52,6 +52,23 @@ impl Spread {
         let rows = pages.rows(page..page + 1).len() - usize::from(page + 1 == pages.count());
         let first = ranks.of(page);
         Some(Self { first, keys: ranks.of(page + 1) - first, rows: rows as u64 })
+    }
+
+    /// Each of `ranks`, with about where it is in the page. Each round corrects the last by the key
+    /// found there, in a loop that lets the cache misses overlap.
+    fn guesses(&self, page: Ranks, ranks: impl Iterator<Item = u64>) -> Vec<(u64, usize)> {
+        const ROUNDS: usize = 3;
+        let (rows_per_key, last) = (self.rows as f64 / self.keys as f64, page.len() as i64 - 1);
+        let mut guesses: Vec<_> = ranks.map(|rank| (rank, 0)).collect();
+        for _ in 0..ROUNDS {
+            for (rank, guess) in &mut guesses {
+                let short = rank.wrapping_sub(page.of(*guess)).cast_signed();
+                *guess = ((short as f64 * rows_per_key) as i64)
+                    .saturating_add(*guess as i64)
+                    .clamp(0, last) as usize;
+            }
+        }
+        guesses
     }
 
     fn has_gaps(&self) -> bool {
@@ -146,11 +163,10 @@ impl Finder {
             }
             let Some(stored) = decoded.next() else { break };
             if let (Some((spread, ranks)), Some(stored_ranks)) = (spread, stored.ranks()) {
-                let rows_per_key = spread.rows as f64 / spread.keys as f64;
-                for &row in rows {
-                    let rank = ranks.of(row as usize);
-                    let guess = ((rank - spread.first) as f64 * rows_per_key) as usize;
-                    let place = stored_ranks.seek_near(guess.min(stored.rows()), rank);
+                let guesses =
+                    spread.guesses(stored_ranks, rows.iter().map(|&row| ranks.of(row as usize)));
+                for (&row, (rank, guess)) in rows.iter().zip(guesses) {
+                    let place = stored_ranks.seek_near(guess, rank);
                     if place < stored.rows() && stored_ranks.of(place) == rank {
                         pairs.push((row, start + place as u32));
                     }

@@ -47,18 +47,17 @@ pub(super) fn choose(
     }
     let mut texts = Vec::new();
     for (field, array) in sample.schema_ref().fields().iter().zip(sample.columns()) {
+        let column = ColumnPath::from(field.name().as_str());
+        if array.as_string_view_opt().is_some_and(is_scattered) {
+            properties =
+                properties.set_column_statistics_enabled(column.clone(), EnabledStatistics::None);
+        }
         if field.data_type().is_nested() || repeats_often(array)? {
             continue;
         }
-        let column = ColumnPath::from(field.name().as_str());
         let (encoding, compression) = match field.data_type() {
             DataType::Utf8View => {
-                let text = array.as_string_view();
-                if is_scattered(text) {
-                    properties = properties
-                        .set_column_statistics_enabled(column.clone(), EnabledStatistics::None);
-                }
-                texts.push((column.clone(), TextSizes::of(text)?));
+                texts.push((column.clone(), TextSizes::of(array.as_string_view())?));
                 (Encoding::DELTA_LENGTH_BYTE_ARRAY, Compression::LZ4_RAW)
             }
             DataType::BinaryView => (Encoding::DELTA_LENGTH_BYTE_ARRAY, Compression::LZ4_RAW),
