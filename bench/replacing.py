@@ -19,7 +19,7 @@ from typing import Protocol
 
 import duckdb
 
-from common import arguments, fresh, hindsql, megabytes, report, timed
+from common import arguments, fresh, hindsql, megabytes, relation, report, timed
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,12 @@ def make_batches(work: Path, name: str, rows: int, batches: int, size: int, seed
     for batch, file in enumerate(files):
         keys = f"SELECT DISTINCT hash(hash(i, {seed}), {batch}) % {rows} FROM range({size}) t(i)"
         if not file.exists():
-            duckdb.sql(f"""SELECT {key}
+            orders = duckdb.sql(f"""SELECT {key}
                 ['paid', 'paid', 'paid', 'new', 'refunded'][CAST(1 + hash(hash(k), {batch}) % 5 AS INT)] AS status,
                 CAST(hash(hash(k, {seed}), {batch + 1000}) % 200000 * 0.01 AS DECIMAL(12, 2)) AS amount,
                 TIMESTAMP '2026-08-01' + to_seconds({batch} * 3600 + CAST(hash(k) % 3600 AS INT)) AS updated_at, {extras}
-                FROM ({keys if batch else f"FROM range({rows})"}) t(k)""").write_parquet(str(file))
+                FROM ({keys if batch else f"FROM range({rows})"}) t(k)""")
+            relation(orders).write_parquet(str(file))
     return files
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import duckdb
 
 import snapshot
-from common import arguments, fresh, hindsql, megabytes, report, timed
-from snapshot import ENGINES, HindSql, make_extract, relation, run_at
+from common import arguments, fresh, hindsql, megabytes, relation, report, timed
+from snapshot import ENGINES, HindSql, make_extract, run_at
 
 
 def compare(job: str, extracts: list[Path], strategy: str, work: Path, binary: str) -> None:

@@ -155,6 +155,10 @@ impl Rules {
         roles.into_iter().find(|(plays, _)| *plays).map(|(_, role)| role)
     }
 
+    pub(crate) fn marker(&self) -> Option<&String> {
+        self.marker.as_ref()
+    }
+
     fn markers<'a>(&self, rows: &'a RecordBatch) -> Option<&'a ArrayRef> {
         rows.column_by_name(self.marker.as_ref()?)
     }
@@ -175,16 +179,24 @@ impl Rules {
     }
 
     /// `rows` as the live ones and the tombstones.
-    pub(crate) fn route(&self, rows: RecordBatch) -> Result<Vec<(Group, RecordBatch)>> {
-        let Some(markers) = self.markers(&rows) else { return Ok(vec![(Group::default(), rows)]) };
+    pub(crate) fn split(&self, rows: RecordBatch) -> Result<(RecordBatch, RecordBatch)> {
+        let Some(markers) = self.markers(&rows) else {
+            return Ok((rows.clone(), rows.slice(0, 0)));
+        };
         let is_deleted: BooleanArray = match markers.as_boolean_opt() {
             Some(flags) => flags.clone(),
             None => neq(markers, &UInt8Array::new_scalar(0))?,
         };
-        Ok(vec![
-            (Group::default(), filter_record_batch(&rows, &not(&is_deleted)?)?),
-            (TOMBSTONES, filter_record_batch(&rows, &is_deleted)?),
-        ])
+        Ok((
+            filter_record_batch(&rows, &not(&is_deleted)?)?,
+            filter_record_batch(&rows, &is_deleted)?,
+        ))
+    }
+
+    /// The same, each with the group that it is written to.
+    pub(crate) fn route(&self, rows: RecordBatch) -> Result<Vec<(Group, RecordBatch)>> {
+        self.split(rows)
+            .map(|(live, tombstones)| vec![(Group::default(), live), (TOMBSTONES, tombstones)])
     }
 
     /// Refuses an update that changes a key or lowers a version. `old` are the identifying columns

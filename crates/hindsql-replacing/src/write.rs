@@ -8,15 +8,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
+use hindsql_store::memory::used_bytes;
 use hindsql_store::{
-    Changes, Kind, RowOrder, Table, TableSchema, TableWrite, Transaction, WriteMode,
+    Change, Changes, Kind, RowId, RowOrder, Table, TableSchema, TableWrite, Transaction, WriteMode,
 };
 
+use crate::Rules;
 use crate::apply::Applier;
-use crate::{Rules, intake};
+use crate::intake::{self, Rows};
 
 /// It returns one count, of the rows that it was given. An updated row is retired, and its new
 /// values are then inserted like any other row.
@@ -78,15 +81,58 @@ impl ReplacingWrite {
             let gate = Arc::clone(&gate);
             rows.try_filter_map(move |batch| std::future::ready(gate.admit(&batch))).boxed()
         };
-        let applier = Applier::new(transaction, self.rules.clone(), &self.kept_columns)?;
-        let applied =
-            intake::run(applier, input.into_iter().map(admitted).collect(), context).await?;
+        let mut input: Vec<Rows> = input.into_iter().map(admitted).collect();
+        let retired =
+            || gate.changes.as_ref().map(|changes| changes.take_retired()).unwrap_or_default();
 
-        let (count, mut retired) = gate
-            .changes
-            .as_ref()
-            .map_or_else(|| (gate.rows.load(Relaxed), Vec::new()), |c| c.finish());
-        let (may_overlap, mut files) = (applied.len() > 1, Vec::new());
+        let memory =
+            MemoryConsumer::new("rows that follow deletes").register(context.memory_pool());
+        if self.must_delete_first(&schema) {
+            let mut batches = Vec::new();
+            let mut rows = stream::iter(input).flatten();
+            while let Some(batch) = rows.try_next().await? {
+                memory.try_grow(used_bytes(batch.columns()))?;
+                batches.push(batch);
+            }
+            transaction.retire(retired()).await?;
+            if !self.kept_columns.is_empty() {
+                let tombstones: Vec<_> =
+                    batches.iter().map(|rows| Ok(self.rules.split(rows.clone())?.1)).collect();
+                self.apply(transaction, vec![stream::iter(tombstones).boxed()], context, Vec::new)
+                    .await?;
+            }
+            transaction.settle().await?;
+            input = vec![stream::iter(batches).map(Ok).boxed()];
+        }
+        self.apply(transaction, input, context, retired).await?;
+        let count =
+            gate.changes.as_ref().map_or(gate.rows.load(Relaxed), |changes| changes.count());
+        transaction.record("rows", count);
+        Ok(count)
+    }
+
+    /// Whether a row may follow a delete of its key in the same statement, and so must neither lose
+    /// to the deleted row nor keep its values.
+    fn must_delete_first(&self, schema: &TableSchema) -> bool {
+        let is_marker =
+            |&position: &usize| self.rules.marker() == Some(&schema.columns()[position].name);
+        let gives_markers =
+            self.rules.marker().is_some() && !self.kept_columns.iter().any(is_marker);
+        matches!(self.mode, WriteMode::Change(_, Change::Merge { may_reinsert: true }))
+            || gives_markers && !self.kept_columns.is_empty()
+    }
+
+    /// Writes the winners of `input`, and retires the rows that they replace and those `also_retired`.
+    async fn apply(
+        &self,
+        transaction: &mut Transaction,
+        input: Vec<Rows>,
+        context: &TaskContext,
+        also_retired: impl FnOnce() -> Vec<RowId>,
+    ) -> Result<()> {
+        let applier = Applier::new(transaction, self.rules.clone(), &self.kept_columns)?;
+        let applied = intake::run(applier, input, context).await?;
+        let (may_overlap, mut files, mut retired) = (applied.len() > 1, Vec::new(), also_retired());
         for slice in applied.into_iter().flatten() {
             files.extend(slice.files);
             retired.extend(slice.superseded);
@@ -94,13 +140,11 @@ impl ReplacingWrite {
         transaction.retire(retired).await?;
         transaction.add_files(files.clone());
         if may_overlap {
-            let rules = self.rules.clone();
-            transaction
-                .merge((files, schema.arrow()), |_| true, move |rows| rules.route(rows))
-                .await?;
+            let (rules, columns) =
+                (self.rules.clone(), Arc::clone(transaction.state().schema.arrow()));
+            transaction.merge((files, &columns), |_| true, move |rows| rules.route(rows)).await?;
         }
-        transaction.record("rows", count);
-        Ok(count)
+        Ok(())
     }
 }
 
@@ -121,7 +165,7 @@ impl TableWrite for ReplacingWrite {
     }
 
     fn row_order(&self) -> RowOrder {
-        RowOrder::AsRead
+        if let WriteMode::Change(..) = self.mode { RowOrder::Any } else { RowOrder::AsRead }
     }
 
     async fn run(

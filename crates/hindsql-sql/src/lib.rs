@@ -20,7 +20,7 @@ pub mod text;
 pub use files::{CopyOptions, copy_to};
 pub use parse::{
     Alteration, ColumnDefinition, Engine, Existing, Insert, Merge, ObjectKind, Placement, Script,
-    SourceQuery, Statement, TableDefinition, TableName, Target, parse_query,
+    SourceQuery, Statement, TableDefinition, TableName, Target, is_zero, parse_query,
 };
 pub use plan::{Catalog, Changed, FrontEnd, Reading, names_in};
 pub use session::{is_final, new_session, set, with_default_meanings};

@@ -11,7 +11,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
 use crate::functions;
-use crate::plan::Operators;
+use crate::plan::{JoinWaits, Operators, Subqueries, optimizer_rules};
 use crate::settings::{FINAL, check_hint, flag};
 
 extensions_options! {
@@ -37,6 +37,8 @@ pub fn new_session(database: &str, runtime: Arc<RuntimeEnv>, threads: usize) -> 
     options.sql_parser.parse_float_as_decimal = true;
     options.sql_parser.enable_ident_normalization = false;
     "nulls_last".clone_into(&mut options.sql_parser.default_null_ordering);
+    // The order of a subquery decides which row of a key a replacing table keeps.
+    options.sql_parser.enable_subquery_sort_elimination = false;
     // It skips rows that `min(a), max(b + 1)` needs.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     options.execution.time_zone = Some("UTC".to_owned());
@@ -46,8 +48,11 @@ pub fn new_session(database: &str, runtime: Arc<RuntimeEnv>, threads: usize) -> 
     let mut builder = SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime)
+        .with_optimizer_rules(optimizer_rules())
+        .with_physical_optimizer_rule(Arc::new(JoinWaits))
         .with_default_features();
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(Operators));
+    builder.analyzer_rules().get_or_insert_default().push(Arc::new(Subqueries));
     functions::register(&mut builder, database);
     builder.build()
 }

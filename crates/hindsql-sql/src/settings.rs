@@ -9,15 +9,17 @@ pub(crate) const FINAL: &str = "final";
 pub(crate) const PARTIAL_UPDATE: &str = "partial_update";
 
 /// They tune how ClickHouse runs a statement, or ask it to wait for what is always done at once here.
-const HINTS: [&str; 23] = [
+const HINTS: [&str; 27] = [
     "allow_experimental_lightweight_delete",
     "allow_experimental_lightweight_update",
     "alter_sync",
     "async_insert",
     "do_not_merge_across_partitions_select_final",
+    "enable_analyzer",
     "enable_lightweight_update",
     "insert_quorum",
     "lightweight_deletes_sync",
+    "log_comment",
     "max_block_size",
     "max_bytes_before_external_group_by",
     "max_bytes_before_external_sort",
@@ -28,7 +30,9 @@ const HINTS: [&str; 23] = [
     "optimize_aggregation_in_order",
     "optimize_move_to_prewhere",
     "optimize_move_to_prewhere_if_final",
+    "optimize_on_insert",
     "optimize_read_in_order",
+    "optimize_trivial_count_query",
     "select_sequential_consistency",
     "use_query_cache",
     "use_skip_indexes_if_final",

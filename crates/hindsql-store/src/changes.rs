@@ -33,7 +33,10 @@ pub enum Change {
         is_joined: bool,
     },
     /// `MERGE`, in which a row that comes twice is an error.
-    Merge,
+    Merge {
+        /// Whether it both deletes and inserts, and so could do both to one key.
+        may_reinsert: bool,
+    },
 }
 
 impl Change {
@@ -42,7 +45,7 @@ impl Change {
         match self {
             Self::Update { .. } => "UPDATE",
             Self::Delete { .. } => "DELETE",
-            Self::Merge => "MERGE",
+            Self::Merge { .. } => "MERGE",
         }
     }
 }
@@ -114,7 +117,9 @@ impl Changes {
         for (row, id) in ids.enumerate() {
             let outcome = hashes.get(row).copied().unwrap_or_default();
             let earlier = id.and_then(|id| seen.outcomes.insert(id, outcome));
-            if earlier.is_some_and(|earlier| earlier != outcome || self.change == Change::Merge) {
+            if earlier.is_some_and(|earlier| {
+                earlier != outcome || matches!(self.change, Change::Merge { .. })
+            }) {
                 const SHOWN_COLUMNS: usize = 4;
                 let shown = &values[..values.len().min(SHOWN_COLUMNS)];
                 return exec_err!(
@@ -132,9 +137,13 @@ impl Changes {
         Ok(is_first.into())
     }
 
-    /// How many rows were changed, and those to retire.
-    pub fn finish(&self) -> (u64, Vec<RowId>) {
-        let seen = std::mem::take(&mut *self.seen.lock());
-        (seen.rows, seen.retired)
+    /// How many rows have been changed.
+    pub fn count(&self) -> u64 {
+        self.seen.lock().rows
+    }
+
+    /// The rows to retire, of the changes since this was last called.
+    pub fn take_retired(&self) -> Vec<RowId> {
+        std::mem::take(&mut self.seen.lock().retired)
     }
 }

@@ -32,6 +32,7 @@ mod rewrite;
 mod scan;
 mod schema;
 pub mod sorted;
+mod source_order;
 mod stats;
 mod storage;
 mod table;
@@ -47,14 +48,13 @@ pub use error::{StoreError, retry_conflicts};
 pub use history::{CommitRecord, FileChanges};
 pub use local::DurableFileSystem;
 pub use log::{DataFile, Kind, StoredQuery, TableState};
-pub use operator::{
-    RowOrder, TableWrite, in_source_order, keep_source_order, physical_plan, plan_write,
-};
+pub use operator::{RowOrder, TableWrite, physical_plan, plan_write};
 pub use plain::{NewTable, PlainWrite, WriteMode};
 pub use planner::Planner;
 pub use read::{FileReader, RowId, Rows};
 pub use scan::{ROW_ID, ScanExec, TableScan};
 pub use schema::{Column, Domain, TableSchema, same_name, suggest};
+pub use source_order::{in_source_order, keep_source_order};
 pub use storage::{Clock, IdSource, RandomIds, Storage, SystemClock};
 pub use table::Table;
 pub use transaction::{Commit, Transaction};

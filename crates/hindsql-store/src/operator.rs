@@ -1,5 +1,6 @@
 //! A write to a table as a node of DataFusion's plans: the root, above the query that feeds it.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::fmt::{self, Debug, Display};
 use std::hash::{Hash, Hasher};
@@ -9,15 +10,14 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, DFSchemaRef};
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{
-    Expr, Extension, LogicalPlan, TableScan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
+    Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
 };
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -29,14 +29,16 @@ use datafusion::physical_plan::{
 };
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
+use crate::source_order;
+
 /// How much of its input's order a write needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RowOrder {
     /// None.
     Any,
-    /// That of the query's `ORDER BY`.
+    /// That of the query's `ORDER BY`; or the source's, if it has no join or grouping.
     AsSorted,
-    /// That, or else the source's: the partitions, one after another, hold the rows in order.
+    /// The source's in any case, even if that costs time.
     AsRead,
 }
 
@@ -80,42 +82,18 @@ pub async fn physical_plan(
     plan: &LogicalPlan,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(WritePlanner)]);
-    let plan = session.optimize(plan)?;
-    let reads_in_order = |node: &LogicalPlan| {
-        let LogicalPlan::Extension(Extension { node }) = node else { return Ok(false) };
-        let write = node.as_any().downcast_ref::<WriteNode>();
-        Ok(write.is_some_and(|node| node.write.row_order() == RowOrder::AsRead))
+    let (mut session, mut plan) = (Cow::Borrowed(session), session.optimize(plan)?);
+    // It is the root, or just below an `EXPLAIN`.
+    let reads_in_order = |node: &LogicalPlan| match node {
+        LogicalPlan::Extension(Extension { node }) => {
+            node.as_any().downcast_ref().is_some_and(WriteNode::reads_in_order)
+        }
+        _ => false,
     };
-    if !plan.exists(reads_in_order)? {
-        return planner.create_physical_plan(&plan, session).await;
+    if reads_in_order(&plan) || plan.inputs().into_iter().any(reads_in_order) {
+        plan = source_order::rewrite(plan, session.to_mut().config_mut().options_mut())?;
     }
-    let mut session = session.clone();
-    keep_source_order(session.config_mut().options_mut());
-    // A limit takes rows from whichever partition is first.
-    let is_racing = |node: &LogicalPlan| {
-        Ok(matches!(
-            node,
-            LogicalPlan::Limit(_) | LogicalPlan::TableScan(TableScan { fetch: Some(_), .. })
-        ))
-    };
-    if plan.exists(is_racing)? {
-        session.config_mut().options_mut().execution.target_partitions = 1;
-    }
-    planner.create_physical_plan(&plan, &session).await
-}
-
-/// Turns off what deals one partition's rows out among others. Scans still run on every core.
-pub fn keep_source_order(options: &mut ConfigOptions) {
-    options.optimizer.enable_round_robin_repartition = false;
-    options.optimizer.repartition_joins = false;
-    options.execution.enable_file_stream_work_stealing = false;
-}
-
-/// `context` with [`keep_source_order`], which file scans look at only when they run.
-pub fn in_source_order(context: &TaskContext) -> Arc<TaskContext> {
-    let mut config = context.session_config().clone();
-    keep_source_order(config.options_mut());
-    Arc::new(TaskContext::default().with_session_config(config).with_runtime(context.runtime_env()))
+    planner.create_physical_plan(&plan, &*session).await
 }
 
 #[derive(Debug, Clone)]
@@ -123,6 +101,16 @@ struct WriteNode {
     write: Arc<dyn TableWrite>,
     input: LogicalPlan,
     schema: DFSchemaRef,
+}
+
+impl WriteNode {
+    fn reads_in_order(&self) -> bool {
+        match self.write.row_order() {
+            RowOrder::Any => false,
+            RowOrder::AsSorted => source_order::is_row_by_row(&self.input),
+            RowOrder::AsRead => true,
+        }
+    }
 }
 
 impl PartialEq for WriteNode {
@@ -269,10 +257,10 @@ impl ExecutionPlan for WriteExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let context = if self.write.row_order() == RowOrder::AsRead {
-            in_source_order(&context)
-        } else {
+        let context = if self.write.row_order() == RowOrder::Any {
             context
+        } else {
+            source_order::in_source_order(&context)
         };
         let input = execute_stream_partitioned(Arc::clone(&self.input), Arc::clone(&context))?;
         let (write, schema, metrics) =

@@ -98,8 +98,8 @@ impl PlainWrite {
         };
         let (writers, counts): (Vec<_>, Vec<u64>) =
             in_parallel(input.into_iter().map(task).collect()).await?.into_iter().unzip();
-        let (count, retired) =
-            changes.map_or_else(|| (counts.iter().sum(), Vec::new()), |c| c.finish());
+        let (count, retired) = changes
+            .map_or_else(|| (counts.iter().sum(), Vec::new()), |c| (c.count(), c.take_retired()));
         transaction.add(writers).await?;
         transaction.retire(retired).await?;
         transaction.record("rows", count);

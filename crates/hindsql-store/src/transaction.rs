@@ -185,6 +185,11 @@ impl Transaction {
         self.state.files.extend(files);
     }
 
+    /// Returns once the files written so far can be read back.
+    pub async fn settle(&self) -> Result<()> {
+        self.staging.settle().await
+    }
+
     pub(crate) fn move_to_run(&mut self, path: &str) {
         let strays = self.state.files.iter_mut().filter(|file| file.run() != Some(&self.run));
         strays

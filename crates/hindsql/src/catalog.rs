@@ -111,12 +111,13 @@ impl Catalog {
             .clone()
     }
 
-    /// The schema that `name` is in. As in DuckDB, `database.table` means the default one.
+    /// The schema that `name` is in. `database.table`, as in DuckDB, and `default.table`, as in
+    /// ClickHouse, mean the default one, unless there is a schema of that name.
     async fn schema_of<'a>(&self, name: &'a TableName) -> Result<&'a str> {
         self.check_database(name.database.as_ref())?;
         Ok(match &name.schema {
             Some(schema)
-                if !same_name(schema, &self.name)
+                if !(same_name(schema, &self.name) || same_name(schema, "default"))
                     || name.database.is_some()
                     || self.has_schema(schema).await? =>
             {

@@ -25,9 +25,12 @@ pub(crate) const SETTINGS: [[&str; 3]; 2] = [
 ];
 
 /// They tune ClickHouse's storage, or allow what is always allowed here.
-const HINTS: [&str; 20] = [
+const HINTS: [&str; 23] = [
     "allow_experimental_replacing_merge_with_cleanup",
+    "auto_statistics_types",
+    "deduplicate_merge_projection_mode",
     "enable_block_number_column",
+    "lightweight_mutation_projection_mode",
     "enable_block_offset_column",
     "index_granularity",
     "index_granularity_bytes",

@@ -57,7 +57,8 @@ fn describe(error: &DataFusionError) -> Error {
     use DataFusionError::*;
     let (kind, message) = match error {
         Context(context, cause) => {
-            let is_layer = context == "type_coercion" || context.starts_with("Optimizer rule");
+            let is_layer = ["type_coercion", "subqueries"].contains(&context.as_str())
+                || context.starts_with("Optimizer rule");
             let cause = describe(cause);
             if is_layer { return cause } else { (cause.kind, format!("{context}: {cause}")) }
         }

@@ -6,12 +6,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use datafusion::common::{exec_datafusion_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use hindsql_store::suggest;
+use hindsql_store::types::strict_cast;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::compute_leaves;
 use parquet::basic::Compression;
@@ -179,6 +180,13 @@ async fn write_parquet(
     file: &mut File,
     workers: usize,
 ) -> Result<()> {
+    // Parquet has no unit for seconds, and other readers would see plain numbers.
+    let in_millis = |field: &FieldRef| match field.data_type() {
+        DataType::Timestamp(TimeUnit::Second, zone) => Field::clone(field)
+            .with_data_type(DataType::Timestamp(TimeUnit::Millisecond, zone.clone())),
+        _ => Field::clone(field),
+    };
+    let schema = Arc::new(Schema::new(schema.fields().iter().map(in_millis).collect::<Vec<_>>()));
     let properties = WriterProperties::builder().set_compression(compression).build();
     let (mut file, groups) = ArrowWriter::try_new(file, Arc::clone(&schema), Some(properties))?
         .into_serialized_writer()?;
@@ -190,12 +198,10 @@ async fn write_parquet(
         in_order(batches, workers, move |(group, batches): (usize, Vec<RecordBatch>)| {
             let mut writers = groups.create_column_writers(group)?;
             for batch in batches {
-                let leaves = schema
-                    .fields()
-                    .iter()
-                    .zip(batch.columns())
-                    .map(|(field, column)| compute_leaves(field, column));
-                let leaves = leaves.collect::<Result<Vec<_>, _>>()?;
+                let leaves = schema.fields().iter().zip(batch.columns()).map(|(field, column)| {
+                    Ok(compute_leaves(field, &strict_cast(column, field.data_type())?)?)
+                });
+                let leaves = leaves.collect::<Result<Vec<_>>>()?;
                 writers
                     .iter_mut()
                     .zip(leaves.iter().flatten())

@@ -25,18 +25,14 @@ const SPARE_ROWS: usize = 64 << 10;
 /// The first chunk is one row of NULLs.
 const NONE: (usize, usize) = (0, 0);
 
-pub(super) fn aggregates() -> [AggregateUDF; 2] {
-    let function = |name, wanted| {
-        AggregateUDF::from(ArgExtreme {
-            name,
-            wanted,
-            signature: Signature::any(2, Volatility::Immutable),
-        })
+pub(crate) fn arg_extreme(is_greatest: bool) -> AggregateUDF {
+    let (name, wanted, aliases) = if is_greatest {
+        ("argmax", Ordering::Greater, ["arg_max", "max_by"])
+    } else {
+        ("argmin", Ordering::Less, ["arg_min", "min_by"])
     };
-    [
-        function("argmax", Ordering::Greater).with_aliases(["arg_max", "max_by"]),
-        function("argmin", Ordering::Less).with_aliases(["arg_min", "min_by"]),
-    ]
+    let signature = Signature::any(2, Volatility::Immutable);
+    AggregateUDF::from(ArgExtreme { name, wanted, signature }).with_aliases(aliases)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

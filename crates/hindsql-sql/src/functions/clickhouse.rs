@@ -1,6 +1,5 @@
 //! The ClickHouse functions that have no namesake in DataFusion. `plan::calls` has those that do.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -8,22 +7,22 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{DatePart, binary, date_part};
-use datafusion::arrow::datatypes::{
-    DataType, Date32Type, Field, FieldRef, Float64Type, Int32Type, Int64Type,
-};
+use datafusion::arrow::datatypes::{DataType, Date32Type, Float64Type, Int32Type, Int64Type};
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::{ScalarValue, internal_err, plan_datafusion_err, plan_err};
+use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::Result;
+use datafusion::functions::string;
 use datafusion::functions_table::generate_series::RangeFunc;
 use datafusion::logical_expr::{
-    ColumnarValue, LogicalPlanBuilder, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, cast, create_udf, ident, lit,
+    ColumnarValue, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility, cast, create_udf, ident, lit,
 };
 use hindsql_store::Domain;
-use hindsql_store::types::{TIMESTAMP, sql_name, strict_cast};
+use hindsql_store::types::{sql_name, strict_cast};
 
-use super::{fit, times, unary};
+use super::kernels::Constants;
+use super::{fit, shaped, times, unary};
 use crate::parse::timestamp;
 
 /// Every scalar one, in a database of this name.
@@ -31,6 +30,9 @@ pub(super) fn scalars(database: &str) -> Vec<ScalarUDF> {
     use DataType::*;
     let name = ScalarValue::from(database);
     let current = move |_: &[ColumnarValue]| Ok(ColumnarValue::Scalar(name.clone()));
+    let to_time = |arguments: &[ArrayRef], to: &DataType| times::to_time(&arguments[0], to);
+    let random =
+        |name, to| Random { name, to, signature: Signature::nullary(Volatility::Volatile) }.into();
     let mut functions = vec![
         unary("todate", Date32, |values, _| to_date(values)),
         unary("toyyyymm", UInt32, |values, _| date_digits(values, &[DatePart::Month])),
@@ -38,14 +40,16 @@ pub(super) fn scalars(database: &str) -> Vec<ScalarUDF> {
             date_digits(values, &[DatePart::Month, DatePart::Day])
         }),
         unary("tostartofmonth", Date32, |values, _| start_of_month(values)),
-        unary("touuid", Utf8View, |values, to| {
-            fit::within(&Domain::Uuid, &strict_cast(values, to)?)
-        }),
+        to_uuid(),
         unary("formatreadablesize", Utf8View, |values, _| readable_sizes(values)),
-        shaped("todatetime", |_, constants| time_type(Some(0), constants.get(1..)), to_time),
+        shaped(
+            "todatetime",
+            |value, constants| time_type(value, Some(0), constants.get(1..)),
+            to_time,
+        ),
         shaped(
             "todatetime64",
-            |_, constants| time_type(whole(constants.get(1)), constants.get(2..)),
+            |value, constants| time_type(value, whole(constants.get(1)), constants.get(2..)),
             to_time,
         ),
         shaped(
@@ -53,7 +57,9 @@ pub(super) fn scalars(database: &str) -> Vec<ScalarUDF> {
             |tuple, constants| Ok(element(tuple, whole(constants.get(1)))?.1),
             tuple_element,
         ),
-        Random(Signature::nullary(Volatility::Volatile)).into(),
+        random("rand", UInt32),
+        random("rand64", UInt64),
+        ScalarUDF::clone(&string::uuid()).with_aliases(["generateuuidv4"]),
         create_udf("currentdatabase", Vec::new(), Utf8, Volatility::Stable, Arc::new(current))
             .with_aliases(["current_database"]),
     ];
@@ -74,16 +80,14 @@ pub(super) fn scalars(database: &str) -> Vec<ScalarUDF> {
     functions
 }
 
-/// A number is days since 1970 or, from 65,536 on, seconds.
+pub(crate) fn to_uuid() -> ScalarUDF {
+    unary("touuid", DataType::Utf8View, |values, to| {
+        fit::within(&Domain::Uuid, &strict_cast(values, to)?)
+    })
+}
+
 fn to_date(values: &ArrayRef) -> Result<ArrayRef> {
-    if !values.data_type().is_numeric() {
-        return strict_cast(values, &DataType::Date32);
-    }
-    let numbers = strict_cast(values, &DataType::Int64)?;
-    let days = numbers
-        .as_primitive::<Int64Type>()
-        .unary::<_, Int64Type>(|n| if n < 1 << 16 { n } else { n / 86_400 });
-    strict_cast(&strict_cast(&days, &DataType::Int32)?, &DataType::Date32)
+    times::to_time(values, &DataType::Date32)
 }
 
 fn part_of(dates: &ArrayRef, part: DatePart) -> Result<Int32Array> {
@@ -127,15 +131,13 @@ fn readable_sizes(values: &ArrayRef) -> Result<ArrayRef> {
     ))
 }
 
-type Constants<'a> = [Option<&'a ScalarValue>];
-
 fn whole(constant: Option<&Option<&ScalarValue>>) -> Option<u64> {
     (*constant?)?.cast_to(&DataType::UInt64).ok()?.try_into().ok()
 }
 
-fn time_type(digits: Option<u64>, zone: Option<&Constants>) -> Result<DataType> {
+fn time_type(value: &DataType, digits: Option<u64>, zone: Option<&Constants>) -> Result<DataType> {
     let zone = match zone.unwrap_or_default() {
-        [] => Some(None),
+        [] => Some(if let DataType::Timestamp(_, own) = value { own.as_deref() } else { None }),
         [Some(zone)] => zone.try_as_str(),
         _ => None,
     };
@@ -145,18 +147,6 @@ fn time_type(digits: Option<u64>, zone: Option<&Constants>) -> Result<DataType> 
             plan_err!("write toDateTime(value[, 'zone']) or toDateTime64(value, digits[, 'zone'])")
         }
     }
-}
-
-/// A number is seconds since 1970, and text without an offset is in the zone of `to`.
-fn to_time(arguments: &[ArrayRef], to: &DataType) -> Result<ArrayRef> {
-    let mut values = Arc::clone(&arguments[0]);
-    if values.data_type().is_numeric() {
-        values = times::from_seconds(&values, &TIMESTAMP)?;
-    }
-    if let DataType::Timestamp(unit, None) = values.data_type() {
-        values = strict_cast(&values, &DataType::Timestamp(*unit, Some("UTC".into())))?;
-    }
-    strict_cast(&values, to)
 }
 
 fn element(tuple: &DataType, position: Option<u64>) -> Result<(usize, DataType)> {
@@ -185,37 +175,14 @@ fn tuple_element(arguments: &[ArrayRef], to: &DataType) -> Result<ArrayRef> {
     }
 }
 
-type Typer = fn(&DataType, &Constants) -> Result<DataType>;
-type Kernel = fn(&[ArrayRef], &DataType) -> Result<ArrayRef>;
-
-fn shaped(name: &'static str, typer: Typer, kernel: Kernel) -> ScalarUDF {
-    Shaped { name, typer, kernel, signature: Signature::variadic_any(Volatility::Immutable) }.into()
-}
-
-/// A function of a value and some constants, which decide its type.
-#[derive(Debug)]
-struct Shaped {
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Random {
     name: &'static str,
-    typer: Typer,
-    kernel: Kernel,
+    to: DataType,
     signature: Signature,
 }
 
-impl PartialEq for Shaped {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl Eq for Shaped {}
-
-impl Hash for Shaped {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.name.hash(hasher);
-    }
-}
-
-impl ScalarUDFImpl for Shaped {
+impl ScalarUDFImpl for Random {
     fn name(&self) -> &str {
         self.name
     }
@@ -225,48 +192,17 @@ impl ScalarUDFImpl for Shaped {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        internal_err!("{} is typed by its arguments' values", self.name)
-    }
-
-    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        let value = call
-            .arg_fields
-            .first()
-            .ok_or_else(|| plan_datafusion_err!("{} needs a value", self.name))?;
-        Ok(Arc::new(Field::new(
-            self.name,
-            (self.typer)(value.data_type(), call.scalar_arguments)?,
-            true,
-        )))
+        Ok(self.to.clone())
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let arguments = call.args.iter().map(|argument| argument.to_array(call.number_rows));
-        (self.kernel)(&arguments.collect::<Result<Vec<_>>>()?, call.return_type())
-            .map(ColumnarValue::Array)
-    }
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Random(Signature);
-
-impl ScalarUDFImpl for Random {
-    fn name(&self) -> &str {
-        "rand64"
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.0
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(DataType::UInt64)
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let mut random = fastrand::Rng::new();
-        let values = UInt64Array::from_iter_values((0..call.number_rows).map(|_| random.u64(..)));
-        Ok(ColumnarValue::Array(Arc::new(values)))
+        let (mut random, most) = (
+            fastrand::Rng::new(),
+            if self.to == DataType::UInt32 { u32::MAX.into() } else { u64::MAX },
+        );
+        let values =
+            UInt64Array::from_iter_values((0..call.number_rows).map(|_| random.u64(..=most)));
+        strict_cast(&values, &self.to).map(ColumnarValue::Array)
     }
 }
 

@@ -18,6 +18,8 @@ use hindsql_store::types::{sql_name, strict_cast, text_at};
 use hindsql_store::{Column, Domain, suggest};
 use uuid::Uuid;
 
+use super::times;
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Fit {
     column: String,
@@ -50,7 +52,10 @@ impl Fit {
 }
 
 fn converted(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    let convert = |values: ArrayRef| ColumnarValue::Array(values).cast_to(to, None)?.into_array(0);
+    let convert = |values: ArrayRef| match to {
+        DataType::Timestamp(..) | DataType::Date32 => times::to_time(&values, to),
+        _ => ColumnarValue::Array(values).cast_to(to, None)?.into_array(0),
+    };
     let misfit =
         |row| exec_datafusion_err!("{} does not fit {}", text_at(values, row), sql_name(to));
     let fitted = convert(Arc::clone(values)).map_err(|cause| {

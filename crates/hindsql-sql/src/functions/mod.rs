@@ -4,39 +4,47 @@ mod arg_extreme;
 mod checked;
 mod clickhouse;
 mod fit;
+mod kernels;
 mod times;
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+pub(crate) use arg_extreme::arg_extreme;
 pub(crate) use checked::checked;
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type};
+pub(crate) use clickhouse::to_uuid;
+use datafusion::arrow::array::{Array, AsArray, StringViewBuilder};
+use datafusion::arrow::compute::{cast, max};
+use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
 use datafusion::catalog::TableFunction;
-use datafusion::common::utils::take_function_args;
-use datafusion::error::Result;
+use datafusion::common::exec_err;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-};
+use datafusion::logical_expr::Expr;
 pub(crate) use fit::Fit;
 use hindsql_store::types::{cast_exactly, strict_cast};
-pub(crate) use times::{clamp_to_nanoseconds, intervals, span_length, to_interval};
+use kernels::{shaped, unary};
+pub(crate) use times::{
+    clamp_to_nanoseconds, intervals, repeated_interval, since_1970, span_length, to_interval,
+};
 use uuid::Uuid;
 
 use crate::text;
 
-type Kernel = fn(&ArrayRef, &DataType) -> Result<ArrayRef>;
+/// The names of those that rewrites of the syntax tree call.
+pub(crate) const IN_PLACE: &str = "in_place";
+pub(crate) const REPEATED_INTERVAL: &str = "repeated_interval";
 
 /// Adds the functions that SQL can name, in a database of this name.
 pub(crate) fn register(session: &mut SessionStateBuilder, database: &str) {
-    let scalars = clickhouse::scalars(database).into_iter().chain([times::to_timestamp_ntz()]);
+    let scalars = clickhouse::scalars(database).into_iter().chain([
+        times::to_timestamp_ntz(),
+        repeated_interval(),
+        kernels::in_place(IN_PLACE),
+    ]);
     session.scalar_functions().get_or_insert_default().extend(scalars.map(Arc::new));
     session
         .aggregate_functions()
         .get_or_insert_default()
-        .extend(arg_extreme::aggregates().map(Arc::new));
+        .extend([true, false].map(arg_extreme).map(Arc::new));
     let numbers = TableFunction::new("numbers".to_owned(), Arc::new(clickhouse::Numbers));
     session
         .table_functions()
@@ -101,49 +109,23 @@ pub(crate) fn respell_fields(value: Expr, to: DataType) -> Expr {
     unary("respell_fields", to, cast_exactly).call(vec![value])
 }
 
-fn unary(name: &'static str, returns: DataType, kernel: Kernel) -> ScalarUDF {
-    Unary { name, returns, kernel, signature: Signature::any(1, Volatility::Immutable) }.into()
+/// `value`, marked as one that may be NULL.
+pub(crate) fn nullable(value: Expr) -> Expr {
+    shaped("nullable", |value, _| Ok(value.clone()), |arguments, _| Ok(Arc::clone(&arguments[0])))
+        .call(vec![value])
 }
 
-/// A function of one argument, known by its name and type.
-#[derive(Debug)]
-struct Unary {
-    name: &'static str,
-    returns: DataType,
-    kernel: Kernel,
-    signature: Signature,
-}
-
-impl PartialEq for Unary {
-    fn eq(&self, other: &Self) -> bool {
-        (self.name, &self.returns) == (other.name, &other.returns)
-    }
-}
-
-impl Eq for Unary {}
-
-impl Hash for Unary {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.name.hash(hasher);
-    }
-}
-
-impl ScalarUDFImpl for Unary {
-    fn name(&self) -> &str {
-        self.name
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.returns.clone())
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [argument] = take_function_args(self.name, call.args)?;
-        (self.kernel)(&argument.into_array(call.number_rows)?, &self.returns)
-            .map(ColumnarValue::Array)
-    }
+/// The first of a value and a count, which must not be above one.
+pub(crate) fn only_row(value_and_count: Vec<Expr>) -> Expr {
+    let function = shaped(
+        "only_row",
+        |value, _| Ok(value.clone()),
+        |arguments, _| match max(arguments[1].as_primitive::<Int64Type>()) {
+            Some(rows @ 2..) => exec_err!(
+                "a subquery that is used as a value returned {rows} rows; aggregate it, or add LIMIT 1"
+            ),
+            _ => Ok(Arc::clone(&arguments[0])),
+        },
+    );
+    function.call(value_and_count)
 }

@@ -1,39 +1,97 @@
 //! Functions on timestamps and spans of time.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, IntervalMonthDayNanoArray};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{cast, try_binary};
 use datafusion::arrow::datatypes::{
-    DataType, Decimal64Type, Decimal128Type, Int64Type, IntervalMonthDayNano,
-    IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
+    DataType, Date32Type, Decimal64Type, Decimal128Type, Float64Type, Int64Type,
+    IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
 };
-use datafusion::common::exec_datafusion_err;
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::utils::take_function_args;
+use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ScalarUDF};
-use hindsql_store::types::{TIMESTAMP, strict_cast};
+use hindsql_store::types::{TIMESTAMP, cast_exactly, strict_cast, text_at};
 
-use super::unary;
+use super::{shaped, unary};
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const DAY_NANOS: i64 = 86_400_000_000_000;
 
 /// Snowflake's: text, a date or a timestamp as a timestamp; a number as seconds since 1970.
 pub(super) fn to_timestamp_ntz() -> ScalarUDF {
-    unary("to_timestamp_ntz", TIMESTAMP, |values, to| {
-        if values.data_type().is_numeric() {
-            from_seconds(values, to)
-        } else {
-            strict_cast(values, to)
-        }
-    })
+    unary("to_timestamp_ntz", TIMESTAMP, to_time)
 }
 
-/// Seconds since 1970 as `to`, a timestamp in microseconds.
-pub(super) fn from_seconds(seconds: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    // Six decimal places of a second are microseconds.
-    let seconds = strict_cast(seconds, &DataType::Decimal64(18, 6))?;
-    strict_cast(&seconds.as_primitive::<Decimal64Type>().reinterpret_cast::<Int64Type>(), to)
+/// A number as `to`, a date or a timestamp.
+pub(crate) fn since_1970(number: Expr, to: &DataType) -> Expr {
+    unary("since_1970", to.clone(), to_time).call(vec![number])
+}
+
+/// `values` as `to`, a date or a timestamp. Text with no offset is in the zone of `to`, and a
+/// timestamp with no zone in UTC. A number is seconds since 1970 or, as a date below 65,536, days.
+pub(super) fn to_time(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    const YEARS_0_TO_9999: Range<f64> = -62_167_219_200.0..253_402_300_800.0;
+    let in_utc = |times: &dyn Array, unit| {
+        strict_cast(times, &DataType::Timestamp(unit, Some("UTC".into())))
+    };
+    match (values.data_type(), to) {
+        (DataType::Timestamp(unit, None), DataType::Timestamp(_, Some(_))) => {
+            strict_cast(&in_utc(values, *unit)?, to)
+        }
+        (number, _) if number.is_numeric() => {
+            let numbers = strict_cast(values, &DataType::Float64)?;
+            let numbers = numbers.as_primitive::<Float64Type>();
+            if let Some(row) =
+                numbers.iter().position(|n| n.is_some_and(|n| !YEARS_0_TO_9999.contains(&n)))
+            {
+                return exec_err!(
+                    "{} seconds since 1970 is not in the years 0 to 9999",
+                    text_at(values, row)
+                );
+            }
+            if *to == DataType::Date32 {
+                let days =
+                    |n: f64| if n.abs() < 65_536.0 { n } else { n / 86_400.0 }.floor() as i32;
+                return Ok(Arc::new(numbers.unary::<_, Date32Type>(days)));
+            }
+            // Six decimal places of a second are microseconds.
+            let seconds = strict_cast(values, &DataType::Decimal64(18, 6))?;
+            let micros = seconds.as_primitive::<Decimal64Type>().reinterpret_cast::<Int64Type>();
+            strict_cast(&in_utc(&micros, TimeUnit::Microsecond)?, to)
+        }
+        _ => strict_cast(values, to),
+    }
+}
+
+/// An interval times a whole number, for `INTERVAL n DAY`.
+pub(crate) fn repeated_interval() -> ScalarUDF {
+    shaped(
+        super::REPEATED_INTERVAL,
+        |_, _| Ok(INTERVAL),
+        |arguments, _| {
+            let [counts, spans] = take_function_args("INTERVAL", arguments)?;
+            let (counts, spans) = (cast_exactly(counts, &DataType::Int64)?, intervals(spans)?);
+            let repeat = |count: i64, span: IntervalMonthDayNano| {
+                let part = |part: i32| i32::try_from(count.checked_mul(part.into())?).ok();
+                let parts =
+                    part(span.months).zip(part(span.days)).zip(count.checked_mul(span.nanoseconds));
+                let repeated = parts
+                    .map(|((months, days), nanos)| IntervalMonthDayNano::new(months, days, nanos));
+                repeated.ok_or_else(|| {
+                    ArrowError::InvalidArgumentError(format!("{count} is too many for an interval"))
+                })
+            };
+            Ok(Arc::new(try_binary::<_, _, _, IntervalMonthDayNanoType>(
+                counts.as_primitive::<Int64Type>(),
+                &spans,
+                repeat,
+            )?))
+        },
+    )
 }
 
 /// A time as the nanosecond timestamp `to`; one outside its range becomes its first or last value.

@@ -2,25 +2,51 @@
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
-use datafusion::sql::sqlparser::ast::{Expr, TableWithJoins};
+use datafusion::sql::sqlparser::ast::{Expr, TableWithJoins, With};
 use datafusion::sql::sqlparser::keywords::Keyword as K;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use hindsql_store::same_name;
 
 use super::{
     Assigned, Insert, Merge, MergeAction, MergeCase, MergeClause, Script, Statement, Target,
-    parse_expression,
 };
 use crate::settings::{self, PARTIAL_UPDATE};
 
 impl Script<'_> {
+    /// A query or a change that starts with `WITH`.
+    pub(super) fn after_with(&mut self) -> Result<Statement> {
+        let (with_token, recursive) = (self.parser.next_token().into(), self.word("RECURSIVE"));
+        let cte_tables = self.separated(|script| Ok(script.parser.parse_cte()?))?;
+        if self.parser.peek_keyword(K::WITH) {
+            return self.expected("a comma, or the statement that WITH is for");
+        }
+        let mut statement = self.statement()?;
+        let own = match &mut statement {
+            Statement::Query(query) | Statement::Insert { rows: Insert { query, .. }, .. } => {
+                &mut query.with
+            }
+            Statement::Update { target, .. }
+            | Statement::Delete { target, .. }
+            | Statement::Merge(target, _) => &mut target.with,
+            _ => {
+                return plan_err!(
+                    "WITH can come only before a query, INSERT, UPDATE, DELETE or MERGE"
+                );
+            }
+        };
+        let own = own.get_or_insert(With { with_token, recursive, cte_tables: Vec::new() });
+        own.recursive |= recursive;
+        own.cte_tables.splice(..0, cte_tables);
+        Ok(statement)
+    }
+
     pub(super) fn insert(&mut self) -> Result<Statement> {
         self.expect_word("INTO")?;
         self.word("TABLE");
         let table = self.table_name()?;
         let by_name = self.words(&["BY", "NAME"]);
         let has_columns =
-            !by_name && !self.starts_query() && !self.parser.peek_keyword(K::SETTINGS);
+            !by_name && !self.starts_query() && self.parser.peek_token() == Token::LParen;
         let columns = if has_columns { self.list(Self::name)? } else { Vec::new() };
         // ClickHouse takes an insert's settings before its rows as well as after them.
         let mut given = self
@@ -29,6 +55,9 @@ impl Script<'_> {
             .then(|| self.settings())
             .transpose()?
             .unwrap_or_default();
+        if self.word("FORMAT") && !self.parser.peek_keyword(K::VALUES) {
+            return self.expected("VALUES; to load a file, use INSERT INTO t SELECT * FROM 'file'");
+        }
         let mut query = self.parser.parse_query()?;
         given.extend(query.settings.take().into_iter().flatten());
         let mut is_partial = false;
@@ -145,6 +174,7 @@ impl Script<'_> {
         let after = [K::SET, K::WHERE, K::USING, K::RETURNING, K::LIMIT, K::SETTINGS];
         Ok(Target {
             table,
+            with: None,
             alias: self.parser.parse_optional_alias(&after)?.map(|alias| alias.value),
         })
     }
@@ -168,14 +198,7 @@ impl Script<'_> {
     }
 
     fn filter(&mut self) -> Result<Option<Box<Expr>>> {
-        if !self.word("WHERE") {
-            return Ok(None);
-        }
-        Ok(Some(Box::new(match self.parser.parse_expr()? {
-            // How ClickHouse says "every row".
-            one if one.to_string() == "1" => parse_expression("true")?,
-            condition => condition,
-        })))
+        Ok(if self.word("WHERE") { Some(Box::new(self.parser.parse_expr()?)) } else { None })
     }
 
     pub(super) fn required_filter(&mut self) -> Result<Option<Box<Expr>>> {

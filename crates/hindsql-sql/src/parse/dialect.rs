@@ -48,6 +48,32 @@ impl Dialect for Hindsql {
         })
     }
 
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
+        // By default the right side runs on through AND and OR.
+        let test = if parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]) {
+            Expr::IsDistinctFrom
+        } else if parser.parse_keywords(&[
+            Keyword::IS,
+            Keyword::NOT,
+            Keyword::DISTINCT,
+            Keyword::FROM,
+        ]) {
+            Expr::IsNotDistinctFrom
+        } else {
+            return None;
+        };
+        Some(
+            parser
+                .parse_subexpr(precedence)
+                .map(|right| test(Box::new(left.clone()), Box::new(right))),
+        )
+    }
+
     fn is_column_alias(&self, word: &Keyword, parser: &mut Parser) -> bool {
         match word {
             Keyword::SETTINGS => parser.peek_nth_token_ref(1).token != Token::Eq,
@@ -68,6 +94,7 @@ impl Dialect for Hindsql {
         supports_from_first_select,
         supports_group_by_expr,
         supports_lambda_functions,
+        supports_limit_comma,
         supports_named_fn_args_with_assignment_operator,
         supports_nested_comments,
         supports_notnull_operator,

@@ -25,7 +25,8 @@ pub use statement::{
 };
 pub(crate) use statement::{Assigned, MergeAction, MergeCase, MergeClause};
 pub(crate) use tokens::VALUE_QUOTE;
-pub(crate) use types::{TypeNames, timestamp};
+pub use types::is_zero;
+pub(crate) use types::{TypeNames, ZERO, timestamp};
 
 use crate::{CopyOptions, settings};
 
@@ -91,6 +92,9 @@ impl<'a> Script<'a> {
     }
 
     fn statement(&mut self) -> Result<Statement> {
+        if self.parser.peek_keyword(K::WITH) {
+            return self.after_with();
+        }
         if self.starts_query() {
             return Ok(Statement::Query(self.parser.parse_query()?));
         }
@@ -116,6 +120,9 @@ impl<'a> Script<'a> {
             "EXPLAIN" => self.explain(),
             "DESCRIBE" | "DESC" => self.describe(),
             "SYSTEM" if self.words(&["FLUSH", "LOGS"]) => Ok(Statement::FlushLogs),
+            "SYSTEM" => not_impl_err!(
+                "there are no background merges or caches to control; OPTIMIZE TABLE merges now"
+            ),
             "SHOW" => self.expect_word("TABLES").map(|()| Statement::ShowTables),
             "SET" => self.set(),
             "BEGIN" | "START" | "COMMIT" | "ROLLBACK" => {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
-use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, TableFactor, TableWithJoins};
+use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, TableFactor, TableWithJoins, With};
 use hindsql_snapshot::Setting;
 use serde::{Deserialize, Serialize};
 
@@ -113,6 +113,8 @@ pub struct Engine {
 pub struct TableDefinition {
     /// Empty if they are the query's.
     pub columns: Vec<ColumnDefinition>,
+    /// The table whose columns it takes, and its engine unless it has its own.
+    pub like: Option<TableName>,
     /// Its `ENGINE`.
     pub engine: Option<Engine>,
     /// The query after `AS`, and false if `WITH NO DATA` follows.
@@ -146,6 +148,10 @@ pub enum Alteration {
         new_name: String,
         if_exists: bool,
     },
+    /// Gives the column of this name another type, and the default and comment if there are any.
+    Modify(ColumnDefinition),
+    /// On an index, of which there are none.
+    Nothing,
     /// A name with no value is reset.
     Settings(Vec<(String, Option<String>)>),
 }
@@ -157,6 +163,8 @@ pub struct Target {
     pub table: TableName,
     /// Its alias.
     pub alias: Option<String>,
+    /// The `WITH` before the statement.
+    pub with: Option<With>,
 }
 
 impl Target {
@@ -184,6 +192,15 @@ pub struct Merge {
     pub(crate) on: Option<Box<Expr>>,
     pub(crate) using: Vec<String>,
     pub(crate) clauses: Vec<MergeClause>,
+}
+
+impl Merge {
+    /// Whether it has clauses that do both.
+    pub fn deletes_and_inserts(&self) -> bool {
+        let actions = || self.clauses.iter().map(|clause| &clause.action);
+        actions().any(|action| matches!(action, MergeAction::Delete))
+            && actions().any(|action| matches!(action, MergeAction::Insert(_)))
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -35,6 +35,13 @@ impl Script<'_> {
                 .flatten()
                 .collect();
         }
+        if table.columns.is_empty() && self.word("AS") {
+            if self.starts_query() {
+                self.parser.prev_token();
+            } else {
+                table.like = Some(self.table_name()?);
+            }
+        }
         if self.word("ENGINE") {
             table.engine = Some(self.engine(primary_key)?);
         } else if !primary_key.is_empty() {
@@ -47,9 +54,10 @@ impl Script<'_> {
         {
             return self.expected("ENGINE = ReplacingMergeTree or ENGINE = MergeTree first");
         }
-        if self.word("AS") {
-            table.query = Some((self.parser.parse_query()?, self.with_data()?));
-        } else if table.columns.is_empty() {
+        let is_empty = self.word("EMPTY");
+        if table.like.is_none() && self.word("AS") {
+            table.query = Some((self.parser.parse_query()?, self.with_data()? && !is_empty));
+        } else if table.columns.is_empty() && table.like.is_none() {
             return self.expected("a list of columns, or AS and a query");
         }
         Ok(Statement::CreateTable { name, existing, table })
@@ -66,21 +74,31 @@ impl Script<'_> {
             *primary_key = self.key()?;
             return Ok(None);
         }
-        // Otherwise it is a column named `index`.
-        let is_index = self.parser.maybe_parse(|parser| {
-            parser.expect_keyword_is(K::INDEX)?;
-            parser.parse_identifier()?;
-            parser.parse_expr()?;
-            parser.expect_keyword_is(K::TYPE)
-        })?;
-        if is_index.is_some() {
-            self.parser.parse_expr()?;
-            if self.word("GRANULARITY") {
-                self.parser.parse_literal_uint()?;
-            }
+        if self.parser.peek_keyword(K::PROJECTION)
+            && self.parser.peek_nth_token_ref(3).token == Token::make_keyword("SELECT")
+        {
+            return not_impl_err!("projections are not supported; leave it out");
+        }
+        if self.index()? {
             return Ok(None);
         }
         self.column(primary_key).map(Some)
+    }
+
+    /// Skips an index, which cannot change an answer. False if it is a column named `index`.
+    pub(super) fn index(&mut self) -> Result<bool> {
+        let is_index = self.parser.maybe_parse(|parser| {
+            parser.expect_keyword_is(K::INDEX)?;
+            let _ = parser.parse_keywords(&[K::IF, K::NOT, K::EXISTS]);
+            parser.parse_identifier()?;
+            parser.parse_expr()?;
+            parser.expect_keyword_is(K::TYPE)?;
+            parser.parse_expr()
+        })?;
+        if is_index.is_some() && self.word("GRANULARITY") {
+            self.parser.parse_literal_uint()?;
+        }
+        Ok(is_index.is_some())
     }
 
     pub(super) fn column(&mut self, primary_key: &mut Vec<String>) -> Result<ColumnDefinition> {

@@ -5,13 +5,17 @@
 //! | `FROM t [AS a] FINAL` | The table hint `WITH (FINAL)` |
 //! | `t.1`, which lexes as `t` and `.1` | `t`, `.` and a word `1` |
 //! | `WITH expr AS name` | `WITH [name] AS (SELECT expr)`, a quoting that no text can give |
+//! | `CAST(x, 'T')` | `CAST(x AS T)` |
+//! | `Nullable(T)`, `LowCardinality(T)`, `Array(T)` and `DateTime('zone')` in a cast | `T`, `T`, `T[]` and `DateTime64(0, 'zone')` |
 //!
 //! New tokens keep the place of the one that they stand for, so a statement's text is unchanged.
 
 use std::collections::BTreeMap;
 
 use datafusion::sql::sqlparser::keywords::{Keyword as K, RESERVED_FOR_TABLE_ALIAS};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::Hindsql;
 
 /// Quotes the name of a common table expression that is really a named value.
 pub(crate) const VALUE_QUOTE: char = '[';
@@ -109,6 +113,10 @@ impl<'a> Text<'a> {
                 (Token::Number(digits, _), _) if let Some(position) = digits.strip_prefix('.') => {
                     self.field_position(at, position);
                 }
+                (Token::DoubleColon, _) => self.cast_type(at + 1),
+                (_, K::CAST | K::TRY_CAST) if *self.token(at + 1) == Token::LParen => {
+                    self.cast(at + 1)
+                }
                 (_, K::WITH) => {
                     in_from &= !starts_table;
                     self.named_values(at + 1);
@@ -145,6 +153,55 @@ impl<'a> Text<'a> {
             let hint = self.change(at);
             hint.splice(..0, [Token::make_keyword("WITH"), Token::LParen]);
             hint.push(Token::RParen);
+        }
+    }
+
+    fn cast(&mut self, opener: usize) {
+        let (mut at, closer) = (opener + 1, self.closers[opener]);
+        while at < closer && self.keyword(at) != K::AS && *self.token(at) != Token::Comma {
+            at = self.closers[at] + 1;
+        }
+        match (self.token(at), self.token(at + 1)) {
+            (Token::Comma, Token::SingleQuotedString(name)) if at + 2 == closer => {
+                let Ok(tokens) =
+                    Tokenizer::new(&Hindsql, &format!("::{name}")).tokenize_with_location()
+                else {
+                    return;
+                };
+                let tokens: Vec<_> =
+                    respell(tokens).into_iter().skip(1).map(|token| token.token).collect();
+                let mut depth = 0;
+                let stays_inside = |token: &Token| {
+                    depth +=
+                        i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+                    depth >= 0
+                };
+                if tokens.iter().all(stays_inside) && depth == 0 {
+                    (*self.change(at), *self.change(at + 1)) =
+                        (vec![Token::make_keyword("AS")], tokens);
+                }
+            }
+            _ if at < closer => self.cast_type(at + 1),
+            _ => {}
+        }
+    }
+
+    fn cast_type(&mut self, mut at: usize) {
+        while *self.token(at + 1) == Token::LParen && self.closers[at + 1] > at + 1 {
+            let closing = match self.keyword(at) {
+                K::NULLABLE | K::LOWCARDINALITY => Vec::new(),
+                K::ARRAY => vec![Token::LBracket, Token::RBracket],
+                K::DATETIME if matches!(self.token(at + 2), Token::SingleQuotedString(_)) => {
+                    *self.change(at) = vec![Token::make_keyword("DATETIME64")];
+                    return self
+                        .change(at + 1)
+                        .extend([Token::Number("0".into(), false), Token::Comma]);
+                }
+                _ => return,
+            };
+            (*self.change(at), *self.change(at + 1)) = (Vec::new(), Vec::new());
+            *self.change(self.closers[at + 1]) = closing;
+            at += 2;
         }
     }
 

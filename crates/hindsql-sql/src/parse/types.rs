@@ -16,7 +16,7 @@ use hindsql_store::types::time_unit;
 use super::{MAX_NESTING, Script};
 
 /// Those whose arguments sqlparser cannot read.
-const PARAMETRIC: [&str; 14] = [
+const PARAMETRIC: [&str; 11] = [
     "NULLABLE",
     "LOWCARDINALITY",
     "ARRAY",
@@ -27,11 +27,11 @@ const PARAMETRIC: [&str; 14] = [
     "ENUM16",
     "DATETIME",
     "DATETIME64",
-    "DECIMAL32",
-    "DECIMAL64",
-    "DECIMAL128",
     "FIXEDSTRING",
 ];
+
+/// Starts a default that is only its type's zero.
+pub(crate) const ZERO: &str = "/* zero */ ";
 
 /// What a type's name says.
 #[derive(Debug)]
@@ -72,6 +72,11 @@ impl Declared {
             ),
         }
     }
+}
+
+/// Whether `default` is one of those that a type gives to a column with none of its own.
+pub fn is_zero(default: &str) -> bool {
+    default.starts_with(ZERO)
 }
 
 fn quoted(text: &str) -> String {
@@ -127,6 +132,7 @@ impl Script<'_> {
             "UUID" => Some(Declared::text(Domain::Uuid, &uuid::Uuid::nil().to_string())),
             "INT8" if names.has_engine => Some(Declared::new(Int8)),
             "DATETIME" if names.has_engine => Some(Declared::new(timestamp(0, None)?)),
+            "DATE32" => Some(Declared { zero: quoted("1900-01-01"), ..Declared::new(Date32) }),
             "DATETIME64" => Some(Declared::new(timestamp(3, None)?)),
             _ => None,
         };
@@ -170,18 +176,7 @@ impl Script<'_> {
                 let zone = has_zone.then(|| self.parser.parse_literal_string()).transpose()?;
                 Declared::new(timestamp(digits, zone.as_deref())?)
             }
-            decimal => {
-                let precision = match decimal {
-                    "DECIMAL32" => 9,
-                    "DECIMAL64" => 18,
-                    _ => 38,
-                };
-                let number = ast::ExactNumberInfo::PrecisionAndScale(
-                    precision,
-                    self.parser.parse_literal_uint()?.cast_signed(),
-                );
-                Declared::new((names.standard)(&ast::DataType::Decimal(number))?)
-            }
+            _ => return self.expected("a type"),
         };
         self.parser.expect_token(&Token::RParen)?;
         Ok(declared)

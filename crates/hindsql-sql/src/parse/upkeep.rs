@@ -4,7 +4,7 @@ use datafusion::common::{not_impl_err, plan_err};
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::{Alteration, Placement, Script, Statement, Target};
+use super::{Alteration, ColumnDefinition, Placement, Script, Statement, Target};
 
 impl Script<'_> {
     pub(super) fn alter(&mut self) -> Result<Statement> {
@@ -17,7 +17,7 @@ impl Script<'_> {
         let if_exists = self.words(&["IF", "EXISTS"]);
         let name = self.table_name()?;
         self.on_cluster()?;
-        let target = || Target { table: name.clone(), alias: None };
+        let target = || Target { table: name.clone(), alias: None, with: None };
         let statement = if self.words(&["RENAME", "TO"]) {
             let mut new_name = self.table_name()?;
             new_name.schema = new_name.schema.or_else(|| name.schema.clone());
@@ -58,25 +58,42 @@ impl Script<'_> {
                 self.separated(|script| Ok((script.name()?.to_lowercase(), None)))?,
             ));
         }
+        if self.words(&["MODIFY", "COLUMN"]) {
+            return self.changed_column().map(Alteration::Modify);
+        }
+        if self.word("ALTER") {
+            self.word("COLUMN");
+            let name = self.name()?;
+            self.words(&["SET", "DATA"]);
+            self.expect_word("TYPE")?;
+            let data_type = self.type_text()?;
+            return Ok(Alteration::Modify(ColumnDefinition {
+                name,
+                data_type,
+                nullable: None,
+                default: None,
+                comment: None,
+            }));
+        }
+        if self.words(&["DROP", "INDEX"]) || self.words(&["MATERIALIZE", "INDEX"]) {
+            self.words(&["IF", "EXISTS"]);
+            return self.name().map(|_| Alteration::Nothing);
+        }
         let Some(action) = ["ADD", "DROP", "RENAME"].into_iter().find(|word| self.word(word))
         else {
-            return self.expected("ADD, DROP or RENAME a column, RENAME TO, UPDATE, DELETE, or MODIFY or RESET SETTING");
+            return self.expected("ADD, DROP, RENAME or MODIFY a column, RENAME TO, UPDATE, DELETE, or MODIFY or RESET SETTING");
         };
-        if !self.word("COLUMN")
-            && let Some(other) =
-                ["INDEX", "PARTITION", "PART", "PROJECTION"].iter().find(|word| self.word(word))
-        {
+        if action == "ADD" && self.index()? {
+            return Ok(Alteration::Nothing);
+        }
+        if !self.word("COLUMN") && self.word("PARTITION") {
             return not_impl_err!(
-                "ALTER TABLE cannot {action} {other}: a table has none; DELETE removes rows"
+                "rows are not stored by partition; DELETE those that it would hold"
             );
         }
         if action == "ADD" {
             let if_missing = self.words(&["IF", "NOT", "EXISTS"]);
-            let mut primary_key = Vec::new();
-            let column = self.column(&mut primary_key)?;
-            if !primary_key.is_empty() {
-                return plan_err!("a column cannot be added to the primary key");
-            }
+            let column = self.changed_column()?;
             let placement = if self.word("FIRST") {
                 Placement::First
             } else if self.word("AFTER") {
@@ -92,6 +109,16 @@ impl Script<'_> {
         }
         self.expect_word("TO")?;
         Ok(Alteration::Rename { name, new_name: self.name()?, if_exists })
+    }
+
+    fn changed_column(&mut self) -> Result<ColumnDefinition> {
+        let mut primary_key = Vec::new();
+        let column = self.column(&mut primary_key)?;
+        if primary_key.is_empty() {
+            Ok(column)
+        } else {
+            plan_err!("a table's primary key cannot be changed")
+        }
     }
 
     pub(super) fn rename(&mut self) -> Result<Statement> {
@@ -111,8 +138,19 @@ impl Script<'_> {
         self.word("TABLE");
         let name = self.table_name()?;
         self.on_cluster()?;
+        // Merging more than was asked changes no answer, but dropping more tombstones would.
+        let is_partition = self.word("PARTITION");
+        if is_partition {
+            self.word("ID");
+            self.parser.parse_expr()?;
+        }
         let is_final = self.word("FINAL");
         let cleanup = is_final && self.word("CLEANUP");
+        if cleanup && is_partition {
+            return not_impl_err!(
+                "CLEANUP applies to the whole table, which is not stored by partition"
+            );
+        }
         self.trailing_hints().map(|()| Statement::Optimize { name, is_final, cleanup })
     }
 

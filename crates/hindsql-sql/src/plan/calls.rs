@@ -2,6 +2,8 @@
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::Volatility;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, CaseWhen, CastKind, DataType, DuplicateTreatment, Expr, Function,
@@ -10,10 +12,22 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::clauses::cast_in_place;
+use super::walk::for_each_expression;
+use crate::functions::REPEATED_INTERVAL;
 
 /// The aggregates that take a condition as their last argument when `If` is added to their name.
 const CONDITIONAL: [&str; 9] =
     ["count", "sum", "avg", "min", "max", "uniq", "uniqexact", "argmax", "argmin"];
+
+const TIME_PARTS: [(&str, &str, &str); 7] = [
+    ("toyear", "date_part", "year"),
+    ("tomonth", "date_part", "month"),
+    ("todayofmonth", "date_part", "day"),
+    ("tohour", "date_part", "hour"),
+    ("tostartofday", "date_trunc", "day"),
+    ("tostartofhour", "date_trunc", "hour"),
+    ("tostartofminute", "date_trunc", "minute"),
+];
 
 pub(super) fn rewrite(expression: &mut Expr) -> Result<()> {
     match expression {
@@ -40,9 +54,22 @@ pub(super) fn rewrite(expression: &mut Expr) -> Result<()> {
         } => {
             *expression = call("touuid", vec![(**expr).clone()]);
         }
+        Expr::Interval(interval) if interval.leading_field.is_some() && !is_literal(&interval.value) => {
+            let count = std::mem::replace(&mut *interval.value, number(1));
+            *expression = call(REPEATED_INTERVAL, vec![count, expression.clone()]);
+        }
         _ => {}
     }
     Ok(())
+}
+
+fn is_literal(value: &Expr) -> bool {
+    match value {
+        Expr::UnaryOp { expr, .. } => matches!(**expr, Expr::Value(_)),
+        // DataFusion reads `INTERVAL '1' DAY + x` out of this form itself.
+        Expr::BinaryOp { left, .. } => is_literal(left),
+        other => matches!(other, Expr::Value(_)),
+    }
 }
 
 fn name_of(name: &str) -> ObjectName {
@@ -53,7 +80,23 @@ fn unnamed(value: Expr) -> FunctionArg {
     FunctionArg::Unnamed(FunctionArgExpr::Expr(value))
 }
 
-fn call(name: &str, arguments: Vec<Expr>) -> Expr {
+pub(super) fn number(number: usize) -> Expr {
+    Expr::value(Value::Number(number.to_string(), false))
+}
+
+/// Whether `expression` calls a function that gives another value each time.
+pub(super) fn is_volatile(expression: &Expr, session: &SessionState) -> Result<bool> {
+    let mut is_volatile = false;
+    for_each_expression(&mut expression.clone(), |part| {
+        let Expr::Function(call) = part else { return };
+        let function = session.scalar_functions().get(&call.name.to_string().to_lowercase());
+        is_volatile |= function
+            .is_some_and(|function| function.signature().volatility == Volatility::Volatile);
+    })?;
+    Ok(is_volatile)
+}
+
+pub(super) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
     let args = arguments.into_iter().map(unnamed).collect();
     Expr::Function(Function {
         name: name_of(name),
@@ -71,8 +114,11 @@ fn call(name: &str, arguments: Vec<Expr>) -> Expr {
     })
 }
 
+fn nested(value: Expr) -> Box<Expr> {
+    Box::new(Expr::Nested(Box::new(value)))
+}
+
 pub(super) fn and(left: Option<Expr>, right: Expr) -> Expr {
-    let nested = |side| Box::new(Expr::Nested(Box::new(side)));
     match left {
         Some(left) => {
             Expr::BinaryOp { left: nested(left), op: BinaryOperator::And, right: nested(right) }
@@ -116,9 +162,7 @@ fn rewrite_call(function: &mut Function) -> Result<Option<Expr>> {
         "uniq" | "uniqexact" => {
             if list.args.len() > 1 {
                 let parts = take_values(&typed, &mut list.args)?;
-                let known = parts
-                    .iter()
-                    .map(|part| Expr::IsNotNull(Box::new(Expr::Nested(Box::new(part.clone())))));
+                let known = parts.iter().map(|part| Expr::IsNotNull(nested(part.clone())));
                 let given = function.filter.take().map(|given| *given);
                 function.filter = known.fold(given, |all, one| Some(and(all, one))).map(Box::new);
                 list.args.push(unnamed(call("struct", parts)));
@@ -127,7 +171,19 @@ fn rewrite_call(function: &mut Function) -> Result<Option<Expr>> {
             "count"
         }
         "tuple" => "struct",
-        "generateuuidv4" => "uuid",
+        "grouparray" => "array_agg",
+        "has" => "array_has",
+        "tounixtimestamp" => "to_unixtime",
+        _ if let Some((_, function, part)) = TIME_PARTS.iter().find(|(own, ..)| *own == name) => {
+            list.args
+                .insert(0, unnamed(Expr::value(Value::SingleQuotedString((*part).to_owned()))));
+            function
+        }
+        "intdiv" if is_scalar && list.args.len() == 2 => {
+            let mut operands = take_values(&typed, &mut list.args)?.into_iter().map(nested);
+            let Some((left, right)) = operands.next().zip(operands.next()) else { return Ok(None) };
+            return Ok(Some(Expr::BinaryOp { left, op: BinaryOperator::DuckIntegerDivide, right }));
+        }
         "if" | "multiif" if is_scalar => {
             return case(&typed, take_values(&typed, &mut list.args)?).map(Some);
         }
@@ -163,8 +219,7 @@ fn case(name: &str, mut values: Vec<Expr>) -> Result<Expr> {
 }
 
 fn now64(arguments: &[Expr]) -> Expr {
-    let digits =
-        arguments.first().cloned().unwrap_or(Expr::value(Value::Number("3".into(), false)));
+    let digits = arguments.first().cloned().unwrap_or(number(3));
     let arguments =
         [call("now", Vec::new()), digits].into_iter().chain(arguments.iter().skip(1).cloned());
     call("todatetime64", arguments.collect())

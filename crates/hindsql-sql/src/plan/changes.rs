@@ -7,11 +7,11 @@
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{ScalarValue, internal_err, plan_err};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{ScalarValue, internal_err, not_impl_err, plan_err};
 use datafusion::datasource::{MemTable, ViewTable};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, lit};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, LogicalPlanBuilder, Union, ident, lit};
 use datafusion::physical_plan::collect_partitioned;
 use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::{
@@ -21,10 +21,12 @@ use datafusion::sql::sqlparser::ast::{
 use hindsql_store::{ROW_ID, TableScan, TableSchema, physical_plan, same_name};
 
 use super::FrontEnd;
-use super::calls::and;
+use super::calls::{self, and};
 use super::insert::{check_width, find_all, fitted, is_default, replace_default};
 use super::relations::table_alias;
-use crate::parse::{Assigned, MergeAction, MergeCase};
+use super::subqueries::can_vary;
+use crate::functions::IN_PLACE;
+use crate::parse::{Assigned, MergeAction, MergeCase, MergeClause};
 use crate::{Merge, parse_query};
 
 const TARGET: &str = "#target";
@@ -37,6 +39,8 @@ pub struct Changed {
     pub rows: TableScan,
     /// The name by which the statement knows it.
     pub alias: String,
+    /// The statement's `WITH`.
+    pub with: Option<ast::With>,
     /// The columns whose old values must follow the new ones.
     pub old_columns: Vec<String>,
 }
@@ -45,6 +49,7 @@ pub struct Changed {
 #[derive(Clone)]
 struct Selection {
     tables: Vec<(&'static str, Arc<dyn TableProvider>)>,
+    with: Option<ast::With>,
     from: Vec<TableWithJoins>,
     filter: Option<ast::Expr>,
 }
@@ -98,6 +103,7 @@ impl Changed {
     fn selection(&self, others: Vec<TableWithJoins>, filter: Option<Box<ast::Expr>>) -> Selection {
         Selection {
             tables: vec![(TARGET, Arc::new(self.rows.clone().with_row_ids()))],
+            with: self.with.clone(),
             from: [vec![alone(table(TARGET, &self.alias))], others].concat(),
             filter: filter.map(|filter| *filter),
         }
@@ -114,6 +120,21 @@ impl Changed {
 
 fn columns(rows: &LogicalPlan) -> Vec<Expr> {
     rows.schema().columns().into_iter().map(Expr::Column).collect()
+}
+
+/// The optimizer would move a filter below the join, but leaves a volatile column where it is.
+fn choose_clause_after_join(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    const IS_TAKEN: &str = "#is_taken";
+    let is_choice =
+        |part: &Expr| Ok(matches!(part, Expr::ScalarFunction(call) if call.name() == IN_PLACE));
+    match node {
+        LogicalPlan::Filter(Filter { predicate, input, .. }) if predicate.exists(is_choice)? => {
+            let values = columns(&input).into_iter().chain([predicate.alias(IS_TAKEN)]);
+            let rows = LogicalPlanBuilder::from(input).project(values)?.filter(ident(IS_TAKEN))?;
+            rows.build().map(Transformed::yes)
+        }
+        other => Ok(Transformed::no(other)),
+    }
 }
 
 impl FrontEnd<'_> {
@@ -140,7 +161,9 @@ impl FrontEnd<'_> {
 
     /// The changes of `MERGE INTO target`.
     pub async fn merged_rows(&self, target: &Changed, merge: Merge) -> Result<LogicalPlan> {
-        let source = self.query(select(Vec::new(), vec![alone(*merge.source)], None)?).await?;
+        let mut source = select(Vec::new(), vec![alone(*merge.source)], None)?;
+        source.with.clone_from(&target.with);
+        let source = self.query(source).await?;
         let qualifier = source.schema().iter().find_map(|(table, _)| table);
         let alias = qualifier.map_or(SOURCE, |table| table.table()).to_owned();
         if same_name(&alias, &target.alias) {
@@ -173,23 +196,11 @@ impl FrontEnd<'_> {
                 MergeCase::OnlyInTarget => (own, other, JoinOperator::LeftAnti(on.clone())),
             };
             let joins = vec![Join { relation: joined, global: false, join_operator }];
-            let mut selection = Selection {
-                from: vec![TableWithJoins { relation, joins }],
-                filter: clause.condition.clone(),
-                ..whole.clone()
-            };
-            for earlier in
-                merge.clauses[..position].iter().filter(|earlier| earlier.case == clause.case)
-            {
-                let Some(taken) = earlier.condition.clone() else {
-                    return plan_err!(
-                        "WHEN clause {} can never apply: an earlier one of its kind has no condition",
-                        position + 1
-                    );
-                };
-                let not_taken = ast::Expr::IsNotTrue(Box::new(ast::Expr::Nested(Box::new(taken))));
-                selection.filter = Some(and(selection.filter, not_taken));
-            }
+            let (from, filter) = (
+                vec![TableWithJoins { relation, joins }],
+                self.is_taken(&merge.clauses[..=position])?,
+            );
+            let selection = Selection { from, filter, ..whole.clone() };
             let listed =
                 |assigned: &Assigned| assignments(assigned, target.schema(), (&alias, &names));
             branches.push(Arc::new(match &clause.action {
@@ -213,20 +224,49 @@ impl FrontEnd<'_> {
         }
     }
 
+    /// The condition under which the last of `clauses` is the first of its kind to apply.
+    fn is_taken(&self, clauses: &[MergeClause]) -> Result<Option<ast::Expr>> {
+        let kind = clauses.last().map(|last| last.case);
+        let rivals: Vec<_> = clauses.iter().filter(|clause| Some(clause.case) == kind).collect();
+        if let [MergeClause { condition: None, .. }] = rivals[..] {
+            return Ok(None);
+        }
+        let mut choices = Vec::new();
+        for (number, clause) in (1..).zip(&rivals) {
+            let condition = clause.condition.clone();
+            match &condition {
+                _ if number == rivals.len() => {}
+                None => {
+                    return plan_err!(
+                        "WHEN clause {} can never apply: an earlier one of its kind has no condition",
+                        clauses.len()
+                    );
+                }
+                Some(earlier) if calls::is_volatile(earlier, self.session)? => {
+                    return not_impl_err!(
+                        "only the last WHEN of a kind can have a random condition; compute it in the source"
+                    );
+                }
+                Some(_) => {}
+            }
+            choices.extend([
+                condition.unwrap_or(ast::Expr::value(ast::Value::Boolean(true))),
+                calls::number(number),
+            ]);
+        }
+        // Evaluated after the join and in order, so that a condition sees only the rows that reach it.
+        choices.push(calls::number(0));
+        let left = Box::new(calls::call(IN_PLACE, vec![calls::call("multiif", choices)]));
+        Ok(Some(ast::Expr::BinaryOp {
+            left,
+            op: BinaryOperator::Eq,
+            right: Box::new(calls::number(rivals.len())),
+        }))
+    }
+
     /// `rows` as a table that gives the same rows each time that it is read.
     async fn repeatable(&self, rows: LogicalPlan) -> Result<Arc<dyn TableProvider>> {
-        let mut can_vary = false;
-        rows.apply_with_subqueries(|node| {
-            can_vary |= matches!(
-                node,
-                LogicalPlan::Limit(_)
-                    | LogicalPlan::Window(_)
-                    | LogicalPlan::Aggregate(_)
-                    | LogicalPlan::Distinct(_)
-            ) || node.expressions().iter().any(Expr::is_volatile);
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        if !can_vary {
+        if !can_vary(&rows) {
             return Ok(Arc::new(ViewTable::new(rows, None)));
         }
         let plan = physical_plan(self.session, &rows).await?;
@@ -236,8 +276,19 @@ impl FrontEnd<'_> {
     }
 
     async fn selected(&self, values: Vec<ast::Expr>, selection: Selection) -> Result<LogicalPlan> {
-        let query = select(values, selection.from, selection.filter)?;
-        self.finish(self.bind(query, &selection.tables, PlannerContext::new()).await?)
+        let mut query = select(values, selection.from, selection.filter)?;
+        query.with = selection.with;
+        let rows = self.bind(query, &selection.tables, PlannerContext::new()).await?;
+        let mut below = &rows;
+        while let LogicalPlan::Projection(projection) = below {
+            below = &projection.input;
+        }
+        if let LogicalPlan::Unnest(_) | LogicalPlan::Window(_) | LogicalPlan::Aggregate(_) = below {
+            return plan_err!(
+                "a new value cannot be an aggregate, a window function or unnest; put that in a subquery"
+            );
+        }
+        self.finish(rows.transform_down(choose_clause_after_join)?.data)
     }
 
     fn as_changes(

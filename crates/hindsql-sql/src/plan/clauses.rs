@@ -13,11 +13,11 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::walk::{Step, step, walk};
-use super::{calls, named_values};
+use super::{calls, conditions, named_values};
 use crate::session::dialect;
 
 pub(super) fn prepare(tree: &mut impl VisitMut, session: &SessionState) -> Result<()> {
-    named_values::substitute(tree)?;
+    named_values::substitute(tree, session)?;
     walk(tree, &mut Clauses { integer_division: dialect(session).integer_division })
 }
 
@@ -67,6 +67,7 @@ impl VisitorMut for Clauses {
         if let Some(first) = select.prewhere.take() {
             select.selection = Some(calls::and(select.selection.take(), first));
         }
+        select.selection.iter_mut().chain(&mut select.having).for_each(conditions::prepare_whole);
         for join in select.from.iter_mut().flat_map(|table| &mut table.joins) {
             match &join.join_operator {
                 JoinOperator::Semi(on) => join.join_operator = JoinOperator::LeftSemi(on.clone()),
@@ -83,6 +84,12 @@ impl VisitorMut for Clauses {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> Step {
+        if let TableFactor::Table { alias: Some(alias), .. }
+        | TableFactor::Derived { alias: Some(alias), .. } = factor
+        {
+            let is_bare = !alias.explicit && alias.name.quote_style.is_none();
+            refuse([(is_bare && alias.name.value.eq_ignore_ascii_case("any"), "ANY JOIN")])?;
+        }
         match factor {
             TableFactor::Table {
                 with_ordinality,
@@ -104,7 +111,7 @@ impl VisitorMut for Clauses {
     }
 
     fn pre_visit_expr(&mut self, expression: &mut Expr) -> Step {
-        step(calls::rewrite(expression))
+        step(conditions::prepare_parts(expression).and_then(|()| calls::rewrite(expression)))
     }
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> Step {

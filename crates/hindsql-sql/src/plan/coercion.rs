@@ -2,6 +2,7 @@
 //!
 //! `meeting` has those between operands. Of the others:
 //! - A cast to an integer rounds, where Arrow's cuts.
+//! - A number cast to a timestamp is seconds since 1970, where Arrow takes it for the type's ticks.
 //! - A timestamp as text has a space in it, not a `T`. Keys are hashed from such text.
 //! - Integer arithmetic fails on overflow, and a date plus an interval is a timestamp.
 //! - Some casts are hidden from the optimizer, which would draw false conclusions from them.
@@ -49,6 +50,16 @@ pub(super) fn rewrite_expression(
 ) -> Result<Transformed<Expr>> {
     use Operator::*;
     expression.transform_up(|mut expression| {
+        if let Expr::Cast(Cast { expr, field }) = &mut expression
+            && *field.data_type() == DataType::Boolean
+            && matches!(expr.get_type(columns), Ok(DataType::Boolean))
+        {
+            return Ok(Transformed::yes(std::mem::take(expr)));
+        }
+        // DataFusion forgets that it is NULL if it returns no row.
+        if matches!(&expression, Expr::ScalarSubquery(value) if value.subquery.schema().fields().iter().any(|field| !field.is_nullable())) {
+            return Ok(Transformed::yes(functions::nullable(expression)));
+        }
         let as_text =
             |changed, part: &mut Expr| changed | prepare_cast(part, &DataType::Utf8, columns);
         let changed = match &mut expression {
@@ -169,6 +180,11 @@ pub(super) fn prepare_cast(value: &mut Expr, to: &DataType, columns: &DFSchema) 
             if to.is_string() =>
         {
             functions::to_text(std::mem::take(value))
+        }
+        (from, _)
+            if from.is_numeric() && matches!(to, DataType::Timestamp(..) | DataType::Date32) =>
+        {
+            functions::since_1970(std::mem::take(value), to)
         }
         (from, _) if from.is_floating() && to.is_integer() => {
             functions::round_half_even(std::mem::take(value))

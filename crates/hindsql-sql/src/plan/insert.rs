@@ -20,7 +20,7 @@ use hindsql_store::{Column, Planner, TableSchema};
 use super::FrontEnd;
 use super::coercion::prepare_cast;
 use crate::functions::Fit;
-use crate::parse::{TypeNames, parse_expression};
+use crate::parse::{TypeNames, ZERO, parse_expression};
 use crate::{ColumnDefinition, Insert};
 
 impl FrontEnd<'_> {
@@ -36,7 +36,7 @@ impl FrontEnd<'_> {
         }
         let mut column = Column::new(&definition.name, &declared.data_type)?;
         column.nullable = definition.nullable.unwrap_or(declared.is_nullable || !has_engine);
-        let zero = (has_engine && !column.nullable).then_some(declared.zero);
+        let zero = (has_engine && !column.nullable).then(|| format!("{ZERO}{}", declared.zero));
         column.default = definition.default.clone().or(zero);
         (column.domain, column.comment) = (declared.domain, definition.comment.clone());
         Ok(column)
@@ -45,6 +45,11 @@ impl FrontEnd<'_> {
     /// Checks that every default of `table` can be worked out.
     pub fn check_defaults(&self, table: &TableSchema) -> Result<()> {
         self.with_defaults(table, &[], LogicalPlanBuilder::empty(true).build()?).map(drop)
+    }
+
+    /// `value`, over the columns of `table`, as `column` stores it.
+    pub fn fitted(&self, value: Expr, column: &Column, table: &TableSchema) -> Result<Expr> {
+        fitted(value, column, &DFSchema::try_from(Arc::clone(table.arrow()))?)
     }
 
     /// The default of `column`, in its type, as an expression over the columns of `table`.
@@ -75,8 +80,15 @@ impl FrontEnd<'_> {
             && query.with.is_none()
             && !by_name
         {
+            values.rows.iter().try_for_each(|row| check_width(&filled, row.content.len()))?;
+            // As if it were not named, so that its default can use the other columns.
+            for at in (0..filled.len()).rev() {
+                if filled.len() > 1 && values.rows.iter().all(|row| is_default(&row.content[at])) {
+                    values.rows.iter_mut().for_each(|row| drop(row.content.remove(at)));
+                    filled.remove(at);
+                }
+            }
             for row in &mut values.rows {
-                check_width(&filled, row.content.len())?;
                 row.content
                     .iter_mut()
                     .zip(&filled)
@@ -147,9 +159,12 @@ pub(super) fn fitted(mut value: Expr, column: &Column, columns: &DFSchema) -> Re
     if value.get_type(columns)? == *column.data_type() && column.domain.is_none() {
         return Ok(value);
     }
-    let is_possible = value.clone().cast_to(column.data_type(), columns);
-    is_possible.map_err(|cause| cause.context(format!("column {}", column.name)))?;
-    prepare_cast(&mut value, column.data_type(), columns);
+    // A number becomes a time in the cast itself, whose error names the column.
+    if !column.data_type().is_temporal() {
+        let is_possible = value.clone().cast_to(column.data_type(), columns);
+        is_possible.map_err(|cause| cause.context(format!("column {}", column.name)))?;
+        prepare_cast(&mut value, column.data_type(), columns);
+    }
     Ok(Fit::new(column).call(value))
 }
 
@@ -168,7 +183,7 @@ fn fitted_values(
         {
             *value = std::mem::take(&mut cast.expr);
         }
-        if is_literal(value) {
+        if is_literal(value) && !column.data_type().is_temporal() {
             prepare_cast(value, column.data_type(), &none);
         }
         are_literals &= is_literal(value);

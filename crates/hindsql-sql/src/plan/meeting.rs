@@ -63,9 +63,36 @@ pub(super) fn align<'a>(
     operands: impl IntoIterator<Item = &'a mut Expr>,
     columns: &DFSchema,
 ) -> bool {
-    let operands: Vec<_> = operands.into_iter().collect();
-    let types = types_of(&operands, columns);
-    align_typed(operands, &types, columns)
+    let mut operands: Vec<_> = operands.into_iter().collect();
+    let mut types = types_of(&operands, columns);
+    pin_to_utc(&mut operands, &mut types) | align_typed(operands, &types, columns)
+}
+
+/// Beside a timestamp in another zone, one with none is in the session's, which is UTC.
+fn pin_to_utc(operands: &mut [&mut Expr], types: &mut [DataType]) -> bool {
+    let has_zone = types
+        .iter()
+        .any(|each| matches!(each, DataType::Timestamp(_, Some(zone)) if &**zone != "UTC"));
+    let mut changed = false;
+    for (operand, own) in operands.iter_mut().zip(types).filter(|_| has_zone) {
+        if let DataType::Timestamp(unit, None) = *own {
+            *own = DataType::Timestamp(unit, Some("UTC".into()));
+            (**operand, changed) = (cast(std::mem::take(*operand), own.clone()), true);
+        }
+    }
+    changed
+}
+
+/// The same, and a whole number that is compared with a timestamp is seconds since 1970.
+fn pin_times(operands: &mut [&mut Expr], types: &mut [DataType]) -> bool {
+    let time = types.iter().find(|each| matches!(each, DataType::Timestamp(..))).cloned();
+    let mut changed = false;
+    for (operand, own) in operands.iter_mut().zip(&mut *types).filter(|(_, own)| own.is_integer()) {
+        let Some(time) = &time else { break };
+        **operand = functions::since_1970(std::mem::take(*operand), time);
+        (*own, changed) = (time.clone(), true);
+    }
+    pin_to_utc(operands, types) | changed
 }
 
 fn align_typed(operands: Vec<&mut Expr>, types: &[DataType], columns: &DFSchema) -> bool {
@@ -79,8 +106,9 @@ pub(super) fn align_compared<'a>(
     operands: impl IntoIterator<Item = &'a mut Expr>,
     columns: &DFSchema,
 ) -> bool {
-    let operands: Vec<_> = operands.into_iter().collect();
-    let types = types_of(&operands, columns);
+    let mut operands: Vec<_> = operands.into_iter().collect();
+    let mut types = types_of(&operands, columns);
+    let is_pinned = pin_times(&mut operands, &mut types);
     let is_interval = |each: &DataType| matches!(each, DataType::Interval(_));
     let is_span = |each: &DataType| is_interval(each) || matches!(each, DataType::Duration(_));
     let may_be_far = |each: &DataType| {
@@ -106,7 +134,7 @@ pub(super) fn align_compared<'a>(
             *flag = cast(std::mem::take(flag), DataType::UInt8);
         }
     } else {
-        return align_typed(operands, &types, columns);
+        return align_typed(operands, &types, columns) | is_pinned;
     }
     true
 }

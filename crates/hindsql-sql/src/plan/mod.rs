@@ -6,19 +6,26 @@
 //!    version of it.
 //! 3. `spelling` gives every identifier one spelling, which makes names match in any case.
 //! 4. DataFusion plans the tree, through `context`, once `using` has spelt out its joins.
-//! 5. `coercion` puts in the casts where DataFusion's own would overflow or truncate.
+//!    `domains` then makes UUIDs and Enums compare as such.
+//! 5. `coercion` puts in the casts where DataFusion's own would overflow or truncate, and
+//!    `subqueries` become joins.
 
 mod calls;
 mod changes;
 mod clauses;
 mod coercion;
+mod conditions;
 mod context;
+mod domains;
 mod insert;
+mod join_waits;
 mod meeting;
 mod named_values;
+mod null_safe;
 mod operators;
 mod relations;
 mod spelling;
+mod subqueries;
 mod types;
 mod unifying;
 mod using;
@@ -36,16 +43,19 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
 use datafusion::common::DFSchema;
 use datafusion::datasource::provider_as_source;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Query};
 use hindsql_store::Planner;
+pub(crate) use join_waits::JoinWaits;
+pub(crate) use null_safe::optimizer_rules;
 pub(crate) use operators::Operators;
 pub use relations::Reading;
 use relations::Relation;
 use spelling::Spellings;
+pub(crate) use subqueries::Subqueries;
 
 use crate::TableName;
 use crate::parse::parse_expression;
@@ -134,7 +144,7 @@ impl FrontEnd<'_> {
             planned.map_err(context::explain_unknown_column)
         };
         using::spell_out(&mut query, &probe, plan)?;
-        plan(query)
+        domains::rewrite_plan(plan(query)?)
     }
 
     /// Step 5, and DataFusion's own type coercion.
@@ -149,23 +159,15 @@ impl FrontEnd<'_> {
 
 /// The names that the text of an expression uses as columns.
 pub fn names_in(sql: &str) -> Result<Vec<String>> {
-    struct Names(Vec<String>);
-    impl ast::VisitorMut for Names {
-        type Break = DataFusionError;
-
-        fn pre_visit_expr(&mut self, expression: &mut ast::Expr) -> walk::Step {
-            match expression {
-                ast::Expr::Identifier(name) => self.0.push(name.value.clone()),
-                ast::Expr::CompoundIdentifier(path) => {
-                    self.0.extend(path.first().map(|name| name.value.clone()))
-                }
-                _ => {}
-            }
-            walk::Step::Continue(())
+    let mut names = Vec::new();
+    walk::for_each_expression(&mut parse_expression(sql)?, |part| match part {
+        ast::Expr::Identifier(name) => names.push(name.value.clone()),
+        ast::Expr::CompoundIdentifier(path) => {
+            names.extend(path.first().map(|name| name.value.clone()))
         }
-    }
-    let mut names = Names(Vec::new());
-    walk::walk(&mut parse_expression(sql)?, &mut names).map(|()| names.0)
+        _ => {}
+    })?;
+    Ok(names)
 }
 
 impl Planner for FrontEnd<'_> {

@@ -2,11 +2,13 @@
 
 use datafusion::common::plan_err;
 use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    Cte, DataType, Expr, Query, Select, SelectItem, VisitMut, VisitorMut,
+    AccessExpr, Cte, DataType, Expr, Query, Select, SelectItem, VisitMut, VisitorMut,
 };
 use hindsql_store::same_name;
 
+use super::calls;
 use super::clauses::cast_in_place;
 use super::walk::{Step, step, walk};
 use crate::parse::VALUE_QUOTE;
@@ -14,15 +16,16 @@ use crate::parse::VALUE_QUOTE;
 /// Values that each use the last one twice would otherwise double without end.
 const MAX_TEXT_BYTES: usize = 4 << 20;
 
-pub(super) fn substitute(tree: &mut impl VisitMut) -> Result<()> {
-    walk(tree, &mut Definitions { added_bytes: 0 })
+pub(super) fn substitute(tree: &mut impl VisitMut, session: &SessionState) -> Result<()> {
+    walk(tree, &mut Definitions { session, added_bytes: 0 })
 }
 
-struct Definitions {
+struct Definitions<'a> {
+    session: &'a SessionState,
     added_bytes: usize,
 }
 
-impl VisitorMut for Definitions {
+impl VisitorMut for Definitions<'_> {
     type Break = DataFusionError;
 
     // Inner queries come first, so their names hide the outer ones'.
@@ -43,10 +46,18 @@ impl VisitorMut for Definitions {
                 cast_in_place(&mut value, DataType::BigInt(None));
             }
             let name = &cte.alias.name.value;
+            let is_random = matches!(calls::is_volatile(&value, self.session), Ok(true))
+                && !matches!(expr, Expr::Subquery(_));
+            let before = self.added_bytes;
             step(walk(
                 query,
                 &mut Uses { name, value, bytes: text.len(), added_bytes: &mut self.added_bytes },
             ))?;
+            if is_random && self.added_bytes > before + text.len() {
+                return step(plan_err!(
+                    "{name} is random and used more than once; compute it in a subquery, so that each use sees one value"
+                ));
+            }
         }
         Step::Continue(())
     }
@@ -74,6 +85,17 @@ impl VisitorMut for Uses<'_> {
     }
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> Step {
+        if let Expr::CompoundIdentifier(path) = expression
+            && let [root, next, ..] = &path[..]
+            && same_name(&root.value, self.name)
+            && calls::is_position(next)
+        {
+            let access_chain =
+                path.drain(1..).map(|name| AccessExpr::Dot(Expr::Identifier(name))).collect();
+            let mut root = Box::new(Expr::Identifier(path.remove(0)));
+            self.post_visit_expr(&mut root)?;
+            *expression = Expr::CompoundFieldAccess { root, access_chain };
+        }
         if matches!(expression, Expr::Identifier(name) if same_name(&name.value, self.name)) {
             *self.added_bytes += self.bytes;
             if *self.added_bytes > MAX_TEXT_BYTES {

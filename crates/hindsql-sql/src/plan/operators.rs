@@ -1,12 +1,15 @@
 //! Arithmetic operators with DuckDB's meaning.
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::functions::math::expr_fn::power;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
+
+use super::meeting::align_compared;
+use crate::functions;
 
 #[derive(Debug)]
 pub(crate) struct Operators;
@@ -17,12 +20,13 @@ impl ExprPlanner for Operators {
         mut raw: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
-        use BinaryOperator::{
-            BitwiseXor, Divide, DuckIntegerDivide, Minus, Modulo, Multiply, Plus,
-        };
+        use BinaryOperator::*;
         if matches!(raw.op, Plus | Multiply | Modulo | DuckIntegerDivide) {
             keep_unsigned(&raw.left, &mut raw.right, schema);
             keep_unsigned(&raw.right, &mut raw.left, schema);
+        }
+        if matches!(raw.op, Eq | NotEq | Lt | LtEq | Gt | GtEq) {
+            compare_with_number([&mut raw.left, &mut raw.right], schema);
         }
         if matches!(raw.op, Plus | Minus) {
             return later_by_number(raw, schema);
@@ -52,19 +56,37 @@ fn keep_unsigned(value: &Expr, literal: &mut Expr, schema: &DFSchema) {
     }
 }
 
-/// A whole number added to a date is days, and added to ClickHouse's `DateTime` seconds.
+/// DataFusion would refuse a timestamp or a boolean beside a whole number before `coercion` saw it.
+fn compare_with_number(sides: [&mut Expr; 2], schema: &DFSchema) {
+    let has = |test: fn(&DataType) -> bool| {
+        sides.iter().any(|side| side.get_type(schema).is_ok_and(|own| test(&own)))
+    };
+    if has(DataType::is_integer)
+        && has(|own| matches!(own, DataType::Timestamp(..) | DataType::Boolean))
+    {
+        align_compared(sides, schema);
+    }
+}
+
+/// A whole number added to a date is days, and added to a timestamp, as in ClickHouse, seconds.
 fn later_by_number(raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
     use DataType::*;
     let is_whole = |number: &DataType| number.is_integer() || matches!(number, Decimal128(_, 0));
-    let (time, ticks) =
-        match raw.right.get_type(schema).ok().filter(is_whole).map(|_| raw.left.get_type(schema)) {
-            Some(Ok(time @ Timestamp(TimeUnit::Second, _))) => (time, Int64),
-            Some(Ok(Date32)) => (Date32, Int32),
-            _ => return Ok(PlannerResult::Original(raw)),
-        };
-    let (left, right) = (cast(raw.left, ticks.clone()), cast(raw.right, ticks));
-    Ok(PlannerResult::Planned(cast(
-        if raw.op == BinaryOperator::Plus { left + right } else { left - right },
-        time,
-    )))
+    let operator = if raw.op == BinaryOperator::Plus { Operator::Plus } else { Operator::Minus };
+    let time = raw.right.get_type(schema).ok().filter(is_whole).map(|_| raw.left.get_type(schema));
+    Ok(PlannerResult::Planned(match time {
+        Some(Ok(Timestamp(..))) => {
+            let second = lit(ScalarValue::new_interval_mdn(0, 0, 1_000_000_000));
+            binary_expr(
+                raw.left,
+                operator,
+                functions::repeated_interval().call(vec![raw.right, second]),
+            )
+        }
+        Some(Ok(Date32)) => {
+            let days = binary_expr(cast(raw.left, Int32), operator, cast(raw.right, Int32));
+            functions::convert(days, Date32, false)
+        }
+        _ => return Ok(PlannerResult::Original(raw)),
+    }))
 }

@@ -52,8 +52,25 @@ impl TypePlanner for Types {
                     _ => return Ok(None),
                 }
             }
+            Sql::Custom(custom, arguments)
+                if let (Some(precision), [scale]) =
+                    (decimal_precision(&custom.to_string()), &arguments[..])
+                    && let Some(scale) =
+                        scale.parse::<u8>().ok().filter(|&scale| scale <= precision) =>
+            {
+                Decimal128(precision, scale.cast_signed())
+            }
             _ => return Ok(None),
         };
         Ok(Some(Arc::new(Field::new("", data_type, true))))
     }
+}
+
+/// That of ClickHouse's `Decimal64(scale)` and its kin.
+fn decimal_precision(name: &str) -> Option<u8> {
+    let precisions = [("DECIMAL32", 9), ("DECIMAL64", 18), ("DECIMAL128", 38)];
+    precisions
+        .into_iter()
+        .find(|(own, _)| own.eq_ignore_ascii_case(name))
+        .map(|(_, precision)| precision)
 }

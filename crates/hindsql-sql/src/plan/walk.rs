@@ -21,6 +21,22 @@ pub(super) fn walk(
     tree.visit(&mut Any(visitor)).break_value().map_or(Ok(()), Err)
 }
 
+pub(super) fn for_each_expression(
+    tree: &mut impl VisitMut,
+    mut visit: impl FnMut(&mut Expr),
+) -> Result<()> {
+    struct Expressions<'a>(&'a mut dyn FnMut(&mut Expr));
+    impl VisitorMut for Expressions<'_> {
+        type Break = DataFusionError;
+
+        fn pre_visit_expr(&mut self, expression: &mut Expr) -> Step {
+            self.0(expression);
+            Step::Continue(())
+        }
+    }
+    walk(tree, &mut Expressions(&mut visit))
+}
+
 /// The walk over sqlparser's hundreds of node types is compiled once for each type of visitor, and
 /// slowly, so every visitor goes through this one.
 struct Any<'a>(&'a mut dyn VisitorMut<Break = DataFusionError>);

@@ -264,9 +264,10 @@ impl Ranks<'_> {
 mod tests {
     use std::sync::Arc;
 
-    use datafusion::arrow::array::{ArrayRef, Int64Array, StringArray};
+    use datafusion::arrow::array::{ArrayRef, Int64Array, ListArray, StringArray};
     use datafusion::arrow::compute::{CastOptions, SortOptions, cast_with_options};
     use datafusion::arrow::datatypes::DataType::{self, *};
+    use datafusion::arrow::datatypes::Int64Type;
     use datafusion::arrow::row::{RowConverter, SortField};
     use fastrand::Rng;
 
@@ -287,6 +288,21 @@ mod tests {
             "same start, ".repeat(2)[..n as usize % 23].to_owned() + &"\0".repeat(n as usize % 3)
         };
         Arc::new(numbers.map(|number| number.map(text)).collect::<StringArray>())
+    }
+
+    /// These rest on Arrow's row format, and stored files on them.
+    #[test]
+    fn lists_order_by_their_items_with_null_first() {
+        let lists = [
+            vec![],
+            vec![None],
+            vec![Some(-1), Some(5)],
+            vec![Some(0)],
+            vec![Some(0), None],
+            vec![Some(256)],
+        ];
+        let lists = ListArray::from_iter_primitive::<Int64Type, _, _>(lists.map(Some));
+        assert!(Comparable::new(&[Arc::new(lists) as ArrayRef]).unwrap().ascends());
     }
 
     #[test]

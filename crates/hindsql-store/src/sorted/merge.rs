@@ -1,4 +1,4 @@
-//! Merging sorted rows. The runs' marks cut the key space into slices of about equal size, and each
+//! Merging sorted rows. A sample of their keys cuts the key space into slices of about equal size, and each
 //! slice is read, sorted and passed on by one task, so a merge uses every core and little memory.
 
 use std::collections::HashSet;
@@ -10,6 +10,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 
+use super::pages::Lane;
 use super::{PAGE_ROWS, Pages, SLICE_ROWS, SortKey, Sorted};
 use crate::keys::Comparable;
 use crate::tasks::map_in_parallel;
@@ -17,6 +18,8 @@ use crate::{DataFile, FileReader, Group, Rows, Transaction, memory};
 
 /// Fewer rows are not worth a task and a file of their own.
 const LEAST_SLICE_ROWS: usize = 32 << 10;
+const SAMPLES_PER_SLICE: usize = 32;
+const SCATTER: usize = 2_654_435_761;
 
 /// Sorted rows to merge.
 #[derive(Debug)]
@@ -35,14 +38,6 @@ struct Slice {
     until: Option<usize>,
 }
 
-impl Slice {
-    fn cut(&self, rows: &RecordBatch, keys: &Comparable) -> RecordBatch {
-        let seek = |mark| keys.seek(0..keys.rows(), &self.marks, mark);
-        let start = self.from.map_or(0, seek);
-        rows.slice(start, self.until.map_or(keys.rows(), seek) - start)
-    }
-}
-
 impl Run {
     fn size(&self) -> (usize, usize) {
         match self {
@@ -53,50 +48,89 @@ impl Run {
         }
     }
 
-    /// The first key of each page.
-    fn marks(&self, key: &SortKey) -> Result<Vec<ArrayRef>> {
-        Ok(match self {
-            Self::Held(held) => {
-                let firsts: UInt32Array = (0..held.keys.rows() as u32).step_by(PAGE_ROWS).collect();
-                take_arrays(&held.parts, &firsts, None)?
+    /// Every `stride`th key, or about that. Runs start at different rows, so that short ones too
+    /// are sampled evenly over the key space.
+    async fn sample(
+        &self,
+        key: &SortKey,
+        run: usize,
+        stride: usize,
+        into: &mut Vec<Vec<ArrayRef>>,
+    ) -> Result<()> {
+        let mut pick = |parts: &[ArrayRef]| {
+            let first = (into.len() + run).wrapping_mul(SCATTER) % stride;
+            let rows: UInt32Array = (first as u32..parts[0].len() as u32).step_by(stride).collect();
+            take_arrays(parts, &rows, None).map(|keys| into.push(keys))
+        };
+        match self {
+            Self::Held(held) => pick(&held.parts)?,
+            Self::Stored(reader, _) if stride < PAGE_ROWS => {
+                for (group, rows) in reader.row_groups().iter().enumerate() {
+                    for batch in
+                        reader.read(group, key.key.inputs(), Rows::Live, rows.len()).await?
+                    {
+                        pick(&key.key.evaluate(&batch?)?)?;
+                    }
+                }
             }
             Self::Stored(reader, _) => {
                 let pages = Pages::of(key, reader)?;
-                pages.mark_parts.iter().map(|part| part.slice(0, pages.count())).collect()
+                into.push(
+                    pages.mark_parts.iter().map(|part| part.slice(0, pages.count())).collect(),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// How many of its stored rows are below `row` of `keys`.
+    async fn position(&self, key: &SortKey, keys: &Comparable, row: usize) -> Result<usize> {
+        let reader = match self {
+            Self::Held(held) => return Ok(held.keys.seek(0..held.keys.rows(), keys, row)),
+            Self::Stored(reader, _) => reader,
+        };
+        let pages = Pages::of(key, reader)?;
+        Ok(match pages.marks.seek(0..pages.count() + 1, keys, row) {
+            0 => 0,
+            past if past > pages.count() => reader.file().stored_rows() as usize,
+            next => {
+                let page = pages
+                    .decode((key, reader), (Lane::Keys, &key.key), &[next - 1])
+                    .await?
+                    .remove(0);
+                (next - 1) * PAGE_ROWS + page.seek(0..page.rows(), keys, row)
             }
         })
     }
 
     async fn read(&self, key: &SortKey, slice: &Slice, into: &mut Vec<RecordBatch>) -> Result<()> {
+        let mut wanted = 0..usize::MAX;
+        for (end, mark) in [(&mut wanted.start, slice.from), (&mut wanted.end, slice.until)] {
+            if let Some(mark) = mark {
+                *end = self.position(key, &slice.marks, mark).await?;
+            }
+        }
         let (reader, columns) = match self {
             Self::Stored(reader, columns) => (reader, columns),
-            Self::Held(held) => {
-                into.push(slice.cut(&held.rows, &held.keys));
+            Self::Held(Sorted { rows, .. }) => {
+                into.push(rows.slice(wanted.start, wanted.end.min(rows.num_rows()) - wanted.start));
                 return Ok(());
             }
         };
-        let pages = Pages::of(key, reader)?;
-        if slice
-            .from
-            .is_some_and(|from| pages.marks.order(pages.count(), &slice.marks, from).is_lt())
-        {
-            return Ok(());
-        }
-        let first = slice.from.map_or(0, |from| pages.holding(0, &slice.marks, from));
-        let past = |until| pages.marks.seek(0..pages.count(), &slice.marks, until);
-        let wanted = pages.rows(first..slice.until.map_or(pages.count(), past));
         for (group, rows) in reader.row_groups().iter().enumerate() {
-            let rows = rows.start.max(wanted.start)..rows.end.min(wanted.end);
+            let rows =
+                rows.start.max(wanted.start as u32)..wanted.end.min(rows.end as usize) as u32;
             if rows.is_empty() {
                 continue;
             }
-            let (count, ranges) = (rows.len(), std::slice::from_ref(&rows));
-            for batch in reader.read(group, columns, Rows::Within(ranges), count).await? {
+            let ranges = std::slice::from_ref(&rows);
+            for batch in reader.read(group, columns, Rows::Within(ranges), rows.len()).await? {
                 let batch = match reader.live_within(group, ranges) {
                     Some(live) => filter_record_batch(&batch?, &BooleanArray::new(live, None))?,
                     None => batch?,
                 };
-                into.push(slice.cut(&batch, &Comparable::new(&key.key.evaluate(&batch)?)?));
+                // A few rows of each of many files would otherwise hold a page of each.
+                into.push(if rows.len() < PAGE_ROWS { memory::compacted(&batch)? } else { batch });
             }
         }
         Ok(())
@@ -116,7 +150,7 @@ impl SortKey {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send,
     {
-        let slices = self.slices(&runs, workers)?;
+        let slices = self.slices(&runs, workers).await?;
         let shared = Arc::new((Arc::clone(self), runs, consume));
         let merge_slice = move |slice: Slice| {
             let shared = Arc::clone(&shared);
@@ -137,19 +171,25 @@ impl SortKey {
         Ok(map_in_parallel(slices, workers, merge_slice).await?.into_iter().flatten().collect())
     }
 
-    fn slices(&self, runs: &[Run], workers: usize) -> Result<Vec<Slice>> {
+    async fn slices(&self, runs: &[Run], workers: usize) -> Result<Vec<Slice>> {
         let (rows, bytes) = runs.iter().map(Run::size).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
         let needed = rows.div_ceil(SLICE_ROWS).max(bytes.div_ceil(self.slice_bytes(workers)));
         let count = needed.max(workers.min(rows / LEAST_SLICE_ROWS));
         if count <= 1 {
             return Ok(vec![Slice { marks: Arc::default(), from: None, until: None }]);
         }
-        let marks = runs.iter().map(|run| run.marks(self)).collect::<Result<Vec<_>>>()?;
+        let (stride, mut marks) =
+            ((rows / count / SAMPLES_PER_SLICE).clamp(1, PAGE_ROWS), Vec::new());
+        for (position, run) in runs.iter().enumerate() {
+            run.sample(self, position, stride, &mut marks).await?;
+        }
         let part = |part: usize| concat(&marks.iter().map(|run| &*run[part]).collect::<Vec<_>>());
         let parts = (0..marks[0].len()).map(part).collect::<Result<Vec<_>, _>>()?;
         let marks = Arc::new(Comparable::new(&parts)?);
         let order = marks.sort().rows;
-        let cut = |at| (1..count).contains(&at).then(|| order[order.len() * at / count] as usize);
+        let count = count.min(order.len()).max(1);
+        let cut =
+            |at| order.get(order.len() * at / count).filter(|_| at > 0).map(|&row| row as usize);
         let slice = |at| Slice { marks: Arc::clone(&marks), from: cut(at), until: cut(at + 1) };
         Ok((0..count).map(slice).collect())
     }

@@ -103,6 +103,8 @@ impl Draft {
                 let column = &mut self.columns[position].0;
                 column.name = Column::new(&new_name, column.data_type())?.name;
             }
+            Alteration::Modify(definition) => self.modify(front_end, &definition)?,
+            Alteration::Nothing => {}
             Alteration::Settings(settings) => {
                 let engine = self.engine.as_mut();
                 let engine = engine.ok_or_else(|| {
@@ -128,16 +130,7 @@ impl Draft {
             return plan_err!("the column {} already exists", definition.name);
         }
         let column = front_end.column(definition, self.engine.is_some())?;
-        let in_old_columns = |part: Expr| {
-            Ok(match part {
-                Expr::Column(used) => {
-                    Transformed::yes(self.columns[self.require(&used.name)?].1.clone())
-                }
-                other => Transformed::no(other),
-            })
-        };
-        let value =
-            front_end.default_of(&column, &self.schema()?)?.transform_up(in_old_columns)?.data;
+        let value = self.in_old_columns(front_end.default_of(&column, &self.schema()?)?)?;
         let position = match placement {
             Placement::First => 0,
             Placement::After(name) => self.require(name)? + 1,
@@ -146,6 +139,39 @@ impl Draft {
         self.must_rewrite |= column.default.is_some() || !column.nullable;
         self.columns.insert(position, (column, value));
         Ok(())
+    }
+
+    fn modify(&mut self, front_end: &FrontEnd, definition: &ColumnDefinition) -> Result<()> {
+        let position = self.free_column(&definition.name, "changed")?;
+        let (old, has_engine) = (&self.columns[position].0, self.engine.is_some());
+        let mut column = front_end.column(definition, has_engine)?;
+        column.name.clone_from(&old.name);
+        column.comment = column.comment.or(old.comment.clone());
+        if !has_engine && definition.nullable.is_none() {
+            column.nullable = old.nullable;
+        }
+        // An old default stays, unless it is only the old type's zero.
+        let is_zero =
+            |default: &String| has_engine && !old.nullable && hindsql_sql::is_zero(default);
+        if definition.default.is_none() {
+            column.default =
+                old.default.clone().filter(|default| !is_zero(default)).or(column.default);
+        }
+        let value =
+            self.in_old_columns(front_end.fitted(ident(&old.name), &column, &self.schema()?)?)?;
+        self.columns[position] = (column, value);
+        Ok(())
+    }
+
+    /// `value`, which is over the columns as they now stand.
+    fn in_old_columns(&self, value: Expr) -> Result<Expr> {
+        let replace = |part: Expr| match part {
+            Expr::Column(used) => {
+                Ok(Transformed::yes(self.columns[self.require(&used.name)?].1.clone()))
+            }
+            other => Ok(Transformed::no(other)),
+        };
+        Ok(value.transform_up(replace)?.data)
     }
 
     /// The position of a column that is to be `treated`, which nothing else may depend on.

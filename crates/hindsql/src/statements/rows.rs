@@ -94,8 +94,9 @@ impl Execution {
 
     pub(super) async fn plan_merge(&self, target: &Target, merge: Merge) -> Result<LogicalPlan> {
         let changing = self.changing(target).await?;
+        let change = Change::Merge { may_reinsert: merge.deletes_and_inserts() };
         let rows = self.front_end().merged_rows(&changing.changed, merge).await?;
-        changing.plan(Change::Merge, rows)
+        changing.plan(change, rows)
     }
 
     /// Removes every row, and a replacing table's tombstones. Returns how many rows there were.
@@ -114,6 +115,7 @@ impl Execution {
         let changed = Changed {
             rows: TableScan::new(table, state),
             alias: target.name().to_owned(),
+            with: target.with.clone(),
             old_columns,
         };
         Ok(Changing { changed, rules })

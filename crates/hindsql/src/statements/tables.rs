@@ -47,12 +47,17 @@ impl Execution {
         &self,
         name: &TableName,
         existing: Existing,
-        TableDefinition { columns, engine, query }: TableDefinition,
+        TableDefinition { columns, like, mut engine, query }: TableDefinition,
     ) -> Result<Option<LogicalPlan>> {
         let Some((table, base)) = self.claim(name, existing).await? else { return Ok(None) };
         let front_end = self.front_end();
         let with_data = query.as_ref().is_some_and(|(_, with_data)| *with_data);
         let (schema, mut rows) = match query {
+            _ if let Some(like) = &like => {
+                let like = self.changeable(like).await?.state;
+                engine = engine.or(engine::of(&like)?);
+                (TableSchema::clone(&like.schema), LogicalPlanBuilder::empty(false).build()?)
+            }
             Some((query, _)) if columns.is_empty() => {
                 let rows = front_end.query(query).await?;
                 (schema_of_rows(&rows, engine.as_ref())?, rows)

@@ -21,6 +21,7 @@ async fn the_last_row_of_the_source_wins_however_parallel_the_plan() {
     let files = format!("read_parquet([{}, {}])", file("b.parquet"), file("a.parquet"));
     let setup = format!(
         "COPY ({early}) TO {}; COPY ({late}) TO {}; CREATE TABLE events AS {};
+         CREATE TABLE staged AS SELECT value % 100 AS k, value AS seq FROM range(400000);
          CREATE TABLE keys AS SELECT value AS k FROM range(100)",
         file("b.parquet"),
         file("a.parquet"),
@@ -38,6 +39,15 @@ async fn the_last_row_of_the_source_wins_however_parallel_the_plan() {
             4900,
         ),
         ("SELECT * FROM events LIMIT 300000".to_owned(), 299_900),
+        ("SELECT * FROM staged".to_owned(), 399_900),
+        ("SELECT * FROM events WHERE seq IN (SELECT value FROM range(500000))".to_owned(), 399_900),
+        ("SELECT k, seq FROM events LEFT JOIN range(500000) ON seq = value".to_owned(), 399_900),
+        ("SELECT * FROM events ORDER BY k".to_owned(), 399_900),
+        (
+            "WITH sorted AS (SELECT * FROM events ORDER BY seq DESC) SELECT k + 0, seq FROM sorted"
+                .to_owned(),
+            0,
+        ),
         ("SELECT * FROM events ORDER BY seq DESC".to_owned(), 0),
         ("SELECT k, seq FROM events ORDER BY -seq".to_owned(), 0),
     ];

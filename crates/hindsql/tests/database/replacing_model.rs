@@ -57,7 +57,7 @@ impl Run {
         let (count, first) = (rng.i64(most / 2..most), rng.i64(0..keys) * i64::from(rng.bool()));
         let (stride, versions) = ([1, 1, 3, 7919][rng.usize(..4)], rng.i64(1..5));
         let (lowest, deleted_every) = (rng.i64(0..=step) - 3, [3, 11, i64::MAX][rng.usize(..3)]);
-        let mut batch = Model::new();
+        let mut batch = Vec::new();
         for i in 0..count {
             let row = Row {
                 val: step * 1_000_000 + i,
@@ -65,11 +65,10 @@ impl Run {
                 ver: lowest + i % versions,
                 del: i % deleted_every == 2,
             };
-            let n = (first + i * stride) % keys;
-            if batch.get(&n).is_none_or(|earlier| earlier.ver <= row.ver) {
-                batch.insert(n, row);
-            }
+            batch.push(((first + i * stride) % keys, row));
         }
+        // As if they came one at a time, oldest first.
+        batch.sort_by_key(|(_, row)| row.ver);
         for (n, mut row) in batch {
             match self.model.get(&n) {
                 Some(stored) if stored.ver > row.ver => continue,

@@ -1,0 +1,112 @@
+//! Scalar functions made from a plain function over arrays.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::{ScalarValue, internal_err, plan_datafusion_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
+};
+
+/// For each argument, its value if it is a literal.
+pub(super) type Constants<'a> = [Option<&'a ScalarValue>];
+type Typer = fn(&DataType, &Constants) -> Result<DataType>;
+type UnaryKernel = fn(&ArrayRef, &DataType) -> Result<ArrayRef>;
+type ShapedKernel = fn(&[ArrayRef], &DataType) -> Result<ArrayRef>;
+
+/// A function of one argument.
+pub(super) fn unary(name: &'static str, returns: DataType, kernel: UnaryKernel) -> ScalarUDF {
+    Function {
+        name,
+        form: Form::Unary(returns, kernel),
+        signature: Signature::any(1, Volatility::Immutable),
+    }
+    .into()
+}
+
+/// A function whose type follows from that of its first argument, and from its constants.
+pub(super) fn shaped(name: &'static str, typer: Typer, kernel: ShapedKernel) -> ScalarUDF {
+    Function {
+        name,
+        form: Form::Shaped(typer, kernel),
+        signature: Signature::variadic_any(Volatility::Immutable),
+    }
+    .into()
+}
+
+/// Its argument, as a volatile value that the optimizer cannot see into.
+pub(super) fn in_place(name: &'static str) -> ScalarUDF {
+    let form =
+        Form::Shaped(|value, _| Ok(value.clone()), |arguments, _| Ok(Arc::clone(&arguments[0])));
+    Function { name, form, signature: Signature::any(1, Volatility::Volatile) }.into()
+}
+
+#[derive(Debug)]
+enum Form {
+    Unary(DataType, UnaryKernel),
+    Shaped(Typer, ShapedKernel),
+}
+
+/// Known by its name, and its type if that is fixed.
+#[derive(Debug)]
+struct Function {
+    name: &'static str,
+    form: Form,
+    signature: Signature,
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.form, &other.form) {
+            (Form::Unary(own, _), Form::Unary(theirs, _)) if own != theirs => false,
+            _ => self.name == other.name,
+        }
+    }
+}
+
+impl Eq for Function {}
+
+impl Hash for Function {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.name.hash(hasher);
+    }
+}
+
+impl ScalarUDFImpl for Function {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        internal_err!("{} is typed by its fields", self.name)
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        let value = call
+            .arg_fields
+            .first()
+            .ok_or_else(|| plan_datafusion_err!("{} needs a value", self.name))?;
+        let returns = match &self.form {
+            Form::Unary(returns, _) => returns.clone(),
+            Form::Shaped(typer, _) => typer(value.data_type(), call.scalar_arguments)?,
+        };
+        Ok(Arc::new(Field::new(self.name, returns, true)))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let arguments = call.args.iter().map(|argument| argument.to_array(call.number_rows));
+        let arguments = arguments.collect::<Result<Vec<_>>>()?;
+        Ok(ColumnarValue::Array(match &self.form {
+            Form::Unary(returns, kernel) => kernel(&arguments[0], returns)?,
+            Form::Shaped(_, kernel) => kernel(&arguments, call.return_type())?,
+        }))
+    }
+}

@@ -1,0 +1,165 @@
+//! The value of each kind of subquery, as columns joined to the outer rows.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, ScalarValue, plan_err};
+use datafusion::error::Result;
+use datafusion::functions_aggregate::expr_fn::{bool_or, count, first_value, max};
+use datafusion::logical_expr::expr::{SetComparison, SetQuantifier};
+use datafusion::logical_expr::{
+    Aggregate, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, binary_expr, lit, not,
+    scalar_subquery, when,
+};
+
+use super::keys::{Keyed, Keys, Names, distinct, join, outer_columns};
+use super::{must_replace, project};
+use crate::functions::only_row;
+
+/// The rows that some subqueries are evaluated for.
+pub(super) struct Outer<'a> {
+    rows: LogicalPlan,
+    /// With the subqueries so far joined.
+    extended: LogicalPlan,
+    names: &'a Names,
+}
+
+fn only_column(subquery: &LogicalPlan) -> Result<Expr> {
+    match &subquery.schema().columns()[..] {
+        [only] => Ok(Expr::Column(only.clone())),
+        all => plan_err!("this subquery must return one column, not {}", all.len()),
+    }
+}
+
+fn unknown() -> Expr {
+    lit(ScalarValue::Boolean(None))
+}
+
+impl<'a> Outer<'a> {
+    pub fn new(rows: LogicalPlan, names: &'a Names) -> Self {
+        Self { extended: rows.clone(), rows, names }
+    }
+
+    pub fn into_plan(self) -> LogicalPlan {
+        self.extended
+    }
+
+    pub fn replace_subqueries(&mut self, expression: Expr) -> Result<Expr> {
+        let replace = |part: Expr| {
+            let (value, is_negated) = match part {
+                _ if !must_replace(&part) => return Ok(Transformed::no(part)),
+                Expr::ScalarSubquery(subquery) => (self.scalar(&subquery.subquery)?, false),
+                Expr::Exists(test) => (self.exists(&test.subquery.subquery)?, test.negated),
+                Expr::InSubquery(test) => {
+                    (self.contains(&test.subquery.subquery, *test.expr)?, test.negated)
+                }
+                Expr::SetComparison(test) => {
+                    (self.compare(&test)?, test.quantifier == SetQuantifier::All)
+                }
+                other => return Ok(Transformed::no(other)),
+            };
+            Ok(Transformed::yes(if is_negated { not(value) } else { value }))
+        };
+        Ok(expression.transform_up(replace)?.data)
+    }
+
+    /// `subquery` for each value of the outer columns that it uses, and of `also`.
+    fn keyed(&self, subquery: &LogicalPlan, also: Option<Expr>) -> Result<(Keyed, Vec<Expr>)> {
+        // Any others belong to a query further out, which binds them in its turn.
+        let own = outer_columns(subquery)
+            .into_iter()
+            .filter(|column| self.rows.schema().has_column(column));
+        let values: Vec<_> = own.map(Expr::Column).chain(also).collect();
+        if values.is_empty() {
+            return Ok((Keyed { plan: subquery.clone(), keys: Vec::new(), rank: None }, values));
+        }
+        let is_in_rows = values
+            .iter()
+            .flat_map(Expr::column_refs)
+            .all(|column| self.rows.schema().has_column(column));
+        let keys =
+            Keys::new(if is_in_rows { &self.rows } else { &self.extended }, values, self.names)?;
+        Ok((keys.flatten(subquery)?, keys.values))
+    }
+
+    fn attach(
+        &mut self,
+        rows: LogicalPlan,
+        on: impl IntoIterator<Item = (Expr, Column)>,
+    ) -> Result<()> {
+        self.extended = join((std::mem::take(&mut self.extended), rows), JoinType::Left, on)?;
+        Ok(())
+    }
+
+    /// Each of `calls` over the rows of the outer row's key. All are NULL if it has none.
+    fn aggregated(
+        &mut self,
+        (rows, values): (Keyed, Vec<Expr>),
+        calls: Vec<Expr>,
+    ) -> Result<Vec<Expr>> {
+        let (groups, keys) = self.names.give(rows.keys.into_iter().map(Expr::Column));
+        let (calls, results) = self.names.give(calls);
+        let plan = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(rows.plan), groups, calls)?);
+        if keys.is_empty() && results.len() == 1 && outer_columns(&plan).is_empty() {
+            return Ok(vec![scalar_subquery(Arc::new(plan))]);
+        }
+        self.attach(plan, values.into_iter().zip(keys))?;
+        Ok(results.into_iter().map(Expr::Column).collect())
+    }
+
+    fn scalar(&mut self, subquery: &LogicalPlan) -> Result<Expr> {
+        let value = only_column(subquery)?;
+        let calls = vec![first_value(value, Vec::new()), count(lit(1))];
+        Ok(only_row(self.aggregated(self.keyed(subquery, None)?, calls)?))
+    }
+
+    fn exists(&mut self, subquery: &LogicalPlan) -> Result<Expr> {
+        let (mut rows, values) = self.keyed(subquery, None)?;
+        if values.is_empty() {
+            rows.plan = LogicalPlanBuilder::new(rows.plan).limit(0, Some(1))?.build()?;
+        }
+        Ok(self.aggregated((rows, values), vec![bool_or(lit(true))])?.remove(0).is_not_null())
+    }
+
+    /// `sought IN (subquery)`: if it is not found, but either side has a NULL, that is unknown.
+    fn contains(&mut self, subquery: &LogicalPlan, sought: Expr) -> Result<Expr> {
+        let value = only_column(subquery)?;
+        let (rows, values) = self.keyed(subquery, None)?;
+        let (listed, columns) =
+            self.names.give(rows.keys.into_iter().map(Expr::Column).chain([value.clone()]));
+        let known =
+            LogicalPlanBuilder::new(rows.plan).filter(value.clone().is_not_null())?.build()?;
+        let found = columns.last().cloned().map(Expr::Column).unwrap_or_default();
+        // Named, so that the join has a column to match even if it is a constant.
+        let (named, mut name) = self.names.give([sought]);
+        let kept = self.extended.schema().columns().into_iter().map(Expr::Column);
+        self.extended = project(std::mem::take(&mut self.extended), kept.chain(named))?;
+        let sought = Expr::Column(name.remove(0));
+        self.attach(
+            distinct(project(known, listed)?),
+            values.into_iter().chain([sought.clone()]).zip(columns),
+        )?;
+
+        let has_null =
+            self.aggregated(self.keyed(subquery, None)?, vec![bool_or(value.is_null())])?.remove(0);
+        when(found.is_not_null(), lit(true))
+            .when(has_null.clone().is_null(), lit(false))
+            .when(has_null.or(sought.is_null()), unknown())
+            .otherwise(lit(false))
+    }
+
+    /// Whether the comparison holds for any row; under `ALL`, whether it fails for any.
+    fn compare(&mut self, test: &SetComparison) -> Result<Expr> {
+        let subquery = &test.subquery.subquery;
+        let (rows, values) = self.keyed(subquery, Some((*test.expr).clone()))?;
+        let own = rows.keys.last().cloned().map(Expr::Column).unwrap_or_default();
+        let holds = binary_expr(own, test.op, only_column(subquery)?);
+        let holds = if test.quantifier == SetQuantifier::All { not(holds) } else { holds };
+        let strength =
+            when(holds.clone(), lit(2)).when(holds.is_null(), lit(1)).otherwise(lit(0))?;
+        let strongest = self.aggregated((rows, values), vec![max(strength)])?.remove(0);
+        when(strongest.clone().eq(lit(2)), lit(true))
+            .when(strongest.eq(lit(1)), unknown())
+            .otherwise(lit(false))
+    }
+}

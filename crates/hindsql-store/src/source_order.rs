@@ -1,0 +1,98 @@
+//! Planning a query so that its partitions, one after another, hold its rows in the source's order.
+//!
+//! Scans still run on every core, each taking a stretch of the source. What is turned off is whatever
+//! deals one partition's rows out among the others.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::{
+    Expr, Join, JoinType, LogicalPlan, Projection, Sort, TableScan, Window,
+};
+
+const POSITION: &str = "#position";
+
+/// Changes the options that a physical plan is made and run with.
+pub fn keep_source_order(options: &mut ConfigOptions) {
+    options.optimizer.enable_round_robin_repartition = false;
+    options.optimizer.repartition_joins = false;
+    options.optimizer.join_reordering = false;
+    options.execution.enable_file_stream_work_stealing = false;
+}
+
+/// `context` with [`keep_source_order`], which file scans look at only when they run.
+pub fn in_source_order(context: &TaskContext) -> Arc<TaskContext> {
+    let mut config = context.session_config().clone();
+    keep_source_order(config.options_mut());
+    Arc::new(TaskContext::default().with_session_config(config).with_runtime(context.runtime_env()))
+}
+
+/// Whether the rows of `plan` are just some of a source's, so that keeping their order costs little.
+pub(crate) fn is_row_by_row(plan: &LogicalPlan) -> bool {
+    use LogicalPlan::{Aggregate, Distinct, Join, Limit, Sort, Window};
+    let mixes = |node: &LogicalPlan| {
+        Ok(matches!(node, Aggregate(_) | Distinct(_) | Join(_) | Limit(_) | Sort(_) | Window(_)))
+    };
+    matches!(plan.exists(mixes), Ok(false))
+}
+
+/// An optimized `plan` in which joins keep their left side's order and sorts are stable. It must be
+/// planned with the `options` that this leaves.
+pub(crate) fn rewrite(plan: LogicalPlan, options: &mut ConfigOptions) -> Result<LogicalPlan> {
+    keep_source_order(options);
+    let rewrite = |node: LogicalPlan| {
+        // These take rows from whichever partition is first.
+        if let LogicalPlan::Limit(_)
+        | LogicalPlan::Sort(_)
+        | LogicalPlan::TableScan(TableScan { fetch: Some(_), .. }) = node
+        {
+            options.execution.target_partitions = 1;
+        }
+        match node {
+            LogicalPlan::Join(join) if can_swap(&join) => swapped(join).map(Transformed::yes),
+            LogicalPlan::Sort(sort) => stable(sort).map(Transformed::yes),
+            other => Ok(Transformed::no(other)),
+        }
+    };
+    Ok(plan.transform_up(rewrite)?.data)
+}
+
+fn with_columns(plan: LogicalPlan, wanted: &DFSchema) -> Result<LogicalPlan> {
+    let columns = wanted.columns().into_iter().map(Expr::Column).collect();
+    Projection::try_new(columns, Arc::new(plan)).map(LogicalPlan::Projection)
+}
+
+fn can_swap(join: &Join) -> bool {
+    !join.null_aware && !matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark)
+}
+
+/// DataFusion holds a join's left side in memory and streams its right, whose order it keeps.
+fn swapped(join: Join) -> Result<LogicalPlan> {
+    let Join { left, right, on, filter, join_type, join_constraint, null_equality, schema, .. } =
+        join;
+    let on = on.into_iter().map(|(left, right)| (right, left)).collect();
+    let join = Join::try_new(
+        right,
+        left,
+        on,
+        filter,
+        join_type.swap(),
+        join_constraint,
+        null_equality,
+        false,
+    )?;
+    with_columns(LogicalPlan::Join(join), &schema)
+}
+
+fn stable(Sort { mut expr, input, fetch }: Sort) -> Result<LogicalPlan> {
+    let schema = Arc::clone(input.schema());
+    let input =
+        Arc::new(LogicalPlan::Window(Window::try_new(vec![row_number().alias(POSITION)], input)?));
+    expr.push(Expr::Column(Column::new_unqualified(POSITION)).sort(true, false));
+    with_columns(LogicalPlan::Sort(Sort { expr, input, fetch }), &schema)
+}
