@@ -13,10 +13,12 @@ use datafusion::logical_expr::{Expr, Volatility, ident};
 use hindsql_store::keys::{Comparable, Derived, key_text};
 use hindsql_store::sorted::SortKey;
 use hindsql_store::types::{sql_name, text_at};
-use hindsql_store::{Column, Group, Planner, TableSchema, TableState, same_name};
+use hindsql_store::{
+    Column, Domain, Group, Planner, Table, TableScan, TableSchema, TableState, same_name,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::TOMBSTONES;
+use crate::{TOMBSTONES, uuid_key};
 
 /// `ReplacingMergeTree(version, marker) ORDER BY key`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +36,14 @@ impl Definition {
     pub fn of(state: &TableState) -> Result<Self> {
         let definition = state.property(Self::PROPERTY)?;
         definition.ok_or_else(|| plan_datafusion_err!("{} is not a replacing table", state.name))
+    }
+
+    /// The current rows of the replacing table at `state`.
+    pub fn scan(table: Table, state: Arc<TableState>) -> Result<TableScan> {
+        let column =
+            |part: &String| Some(state.schema.column(part.trim_matches(['"', '`']))?.name.clone());
+        let key = Self::of(&state)?.key.iter().map(column).collect::<Option<_>>();
+        Ok(TableScan::new(table, state).with_unique_key(key.unwrap_or_default()))
     }
 
     const PROPERTY: &str = "hindsql.replacing";
@@ -56,7 +66,17 @@ impl Definition {
             key_part(planner, sql, &columns)
                 .map_err(|cause| cause.context(format!("ORDER BY {sql}")))
         };
-        let key = Derived::plan(session, arrow, self.key.iter().map(part).collect::<Result<_>>()?)?;
+        let parts = self.key.iter().map(part).collect::<Result<Vec<_>>>()?;
+        let packed =
+            |part: &Expr| match part.try_as_col().and_then(|column| schema.column(&column.name)) {
+                Some(column)
+                    if column.domain == Some(Domain::Uuid) && column.data_type().is_string() =>
+                {
+                    uuid_key::bits_of(part.clone())
+                }
+                _ => part.clone(),
+            };
+        let key = Derived::plan(session, arrow, parts.iter().map(packed).collect())?;
         if key.inputs().fields().is_empty() {
             return plan_err!("ORDER BY names no column, so all rows would replace each other");
         }
@@ -79,6 +99,7 @@ impl Definition {
             version.map(|column| Derived::plan(session, arrow, vec![ident(&column.name)]));
         Ok(Rules {
             sort_key: SortKey::new(key, derived.transpose()?, &*session.runtime_env().memory_pool),
+            key: Derived::plan(session, arrow, parts)?,
             version: version.map(|column| column.name.clone()),
             marker: marker.map(|column| column.name.clone()),
         })
@@ -128,6 +149,8 @@ fn special<'a>(
 pub struct Rules {
     /// The key and the version.
     pub sort_key: Arc<SortKey>,
+    /// The key as it was written, to show in messages.
+    key: Derived,
     version: Option<String>,
     marker: Option<String>,
 }
@@ -135,7 +158,7 @@ pub struct Rules {
 impl Rules {
     /// The columns that the key is made of.
     pub fn key_columns(&self) -> impl Iterator<Item = &String> {
-        self.sort_key.parts().inputs().fields().iter().map(|field| field.name())
+        self.key.inputs().fields().iter().map(|field| field.name())
     }
 
     /// Those and the version: what every row must give, and what an update is checked against.
@@ -173,7 +196,7 @@ impl Rules {
                 "column {}: {} is not a delete marker; write 1 to delete the key {}, or 0",
                 self.marker.as_deref().unwrap_or_default(),
                 text_at(markers, row),
-                key_text(&self.sort_key.parts().evaluate(rows)?, row)
+                key_text(&self.key.evaluate(rows)?, row)
             ),
         }
     }
@@ -214,7 +237,7 @@ impl Rules {
         let (old, new) =
             (filter_record_batch(&old, &is_update)?, filter_record_batch(new, &is_update)?);
         let key = &self.sort_key;
-        let (old_parts, new_parts) = (key.parts().evaluate(&old)?, key.parts().evaluate(&new)?);
+        let (old_parts, new_parts) = (self.key.evaluate(&old)?, self.key.evaluate(&new)?);
         let (old_keys, new_keys) = (Comparable::new(&old_parts)?, Comparable::new(&new_parts)?);
         if let Some(row) = (0..new.num_rows()).find(|&row| !old_keys.is_same(row, &new_keys, row)) {
             return exec_err!(

@@ -47,6 +47,7 @@ mod apply;
 mod definition;
 mod intake;
 mod provider;
+mod uuid_key;
 mod write;
 
 pub use definition::{Definition, Rules};

@@ -106,7 +106,7 @@ impl TableProvider for ReplacingTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let rows = TableScan::new(self.opened.table().clone(), self.latest().await?);
+        let rows = Definition::scan(self.opened.table().clone(), self.latest().await?)?;
         rows.scan(session, projection, filters, limit).await
     }
 

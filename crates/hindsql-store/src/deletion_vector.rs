@@ -122,8 +122,17 @@ impl Retired {
     pub fn with(&self, mut more: Vec<u32>) -> Self {
         more.sort();
         more.dedup();
-        let mut rows = RoaringBitmap::from_sorted_iter(more).unwrap_or_default() | &self.rows;
-        rows.optimize();
+        // Looking for stretches costs by all the rows, and scattered ones cannot start any.
+        let has_stretches = more.windows(8).any(|rows| rows[7] - rows[0] == 7);
+        let mut rows = self.rows.clone();
+        if more.len() < 64 {
+            rows.extend(more);
+        } else {
+            rows |= RoaringBitmap::from_sorted_iter(more).unwrap_or_default();
+        }
+        if has_stretches {
+            rows.optimize();
+        }
         Self { rows, masks: Mutex::default() }
     }
 

@@ -118,7 +118,7 @@ impl Comparable {
 
     /// Clears `equal[i]` where row `pairs[i].0` differs from the row of `others` that `pairs[i].1`
     /// names. `others` may have more columns, after these.
-    pub(super) fn compare(
+    pub(crate) fn compare(
         &self,
         others: &[Option<&Self>],
         pairs: &[(u32, Slot)],

@@ -25,7 +25,7 @@ pub struct Slot(pub(super) u64);
 
 impl Slot {
     #[inline]
-    pub(super) fn new(segment: usize, row: usize) -> Self {
+    pub(crate) fn new(segment: usize, row: usize) -> Self {
         Self(((segment as u64) << ROW_BITS) | row as u64)
     }
 

@@ -5,6 +5,8 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
+use datafusion::arrow::array::{BinaryViewArray, MAX_INLINE_VIEW_LEN};
+
 use super::Comparable;
 use super::comparable::{Column, Values};
 
@@ -48,10 +50,14 @@ impl Column {
             }
             (Values::Wide(a), Values::Wide(b)) => a[row].cmp(&b[other_row]),
             (Values::Bytes(a), Values::Bytes(b)) => {
-                // A view holds the first four bytes, which saves most trips to the rest.
-                let start = |view: u128| ((view >> 32) as u32).swap_bytes();
-                let by_start = start(a.views()[row]).cmp(&start(b.views()[other_row]));
-                by_start.then_with(|| a.value(row).cmp(b.value(other_row)))
+                // A view holds a short value whole, and the first four bytes of a long one.
+                let views = [a.views()[row], b.views()[other_row]];
+                if views.iter().all(|&view| view as u32 <= MAX_INLINE_VIEW_LEN) {
+                    let [own, theirs] = views.map(BinaryViewArray::inline_key_fast);
+                    return own.cmp(&theirs);
+                }
+                let [own, theirs] = views.map(|view| ((view >> 32) as u32).swap_bytes());
+                own.cmp(&theirs).then_with(|| a.value(row).cmp(b.value(other_row)))
             }
             _ => Ordering::Equal,
         }
@@ -234,10 +240,6 @@ pub struct Ranks<'a> {
 }
 
 impl Ranks<'_> {
-    pub(crate) fn len(&self) -> usize {
-        self.words.len()
-    }
-
     /// That of one row.
     #[inline]
     pub fn of(&self, row: usize) -> u64 {

@@ -104,7 +104,12 @@ impl Cursor {
             if let Some(group) = &mut self.group {
                 match group.batches.next().transpose()? {
                     Some(stored) => match group.select(&self.reading, stored)? {
-                        rows if rows.num_rows() > 0 => return Ok(Some(rows)),
+                        rows if rows.num_rows() > 0 => {
+                            if self.reading.is_lookup {
+                                (self.group, self.file, self.slices) = Default::default();
+                            }
+                            return Ok(Some(rows));
+                        }
                         _ => {}
                     },
                     None => self.group = None,

@@ -170,6 +170,7 @@ impl ExecutionPlan for ScanExec {
         let is_whole =
             reading.filter.is_none() && reading.pruner.is_none() && self.dynamic_filters.is_empty();
         statistics.num_rows = match args.partition() {
+            _ if reading.is_lookup => Precision::Inexact(1),
             None if is_whole => Precision::Exact(rows),
             None => Precision::Inexact(rows),
             Some(_) => Precision::Inexact(rows / self.partitions.len()),

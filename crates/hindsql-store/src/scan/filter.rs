@@ -38,6 +38,14 @@ pub(super) fn cannot_fail(filter: &Expr) -> bool {
     matches!(filter.exists(may_fail), Ok(false))
 }
 
+/// Whether `filter` is `column = constant`.
+pub(super) fn is_constant_under(filter: &Expr, column: &str) -> bool {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = filter else {
+        return false;
+    };
+    left.try_as_col().is_some_and(|own| own.name == column) && right.as_literal().is_some()
+}
+
 /// Conditions that must all hold. It applies to any batch that starts with its columns.
 #[derive(Debug)]
 pub(super) struct Filter {

@@ -37,6 +37,7 @@ pub struct TableScan {
     state: Arc<TableState>,
     schema: SchemaRef,
     with_retired: bool,
+    unique_key: Vec<String>,
 }
 
 /// What one scan reads and returns.
@@ -47,6 +48,8 @@ struct Reading {
     stored: SchemaRef,
     filter: Option<Filter>,
     pruner: Option<Pruner>,
+    /// Whether at most one row can pass.
+    is_lookup: bool,
     output: SchemaRef,
     /// For each column of `output`, its place in `stored`; `None` for the row id.
     sources: Vec<Option<usize>>,
@@ -55,7 +58,19 @@ struct Reading {
 impl TableScan {
     /// The live rows of `state`.
     pub fn new(table: Table, state: Arc<TableState>) -> Self {
-        Self { table, schema: Arc::clone(state.schema.arrow()), state, with_retired: false }
+        Self {
+            table,
+            schema: Arc::clone(state.schema.arrow()),
+            state,
+            with_retired: false,
+            unique_key: Vec::new(),
+        }
+    }
+
+    /// Promises that no two rows agree in these columns, so that a lookup can stop at its row.
+    #[must_use]
+    pub fn with_unique_key(self, unique_key: Vec<String>) -> Self {
+        Self { unique_key, ..self }
     }
 
     /// Every row that the files store, retired and private ones too.
@@ -133,7 +148,14 @@ impl TableProvider for TableScan {
             .filter(|field| field.name() != ROW_ID && tested.find(field.name()).is_none());
         let stored =
             Arc::new(Schema::new(tested.iter().chain(others).cloned().collect::<Vec<_>>()));
+        let is_given =
+            |name: &String| filters.iter().any(|filter| filter::is_constant_under(filter, name));
+        let is_lookup = !self.with_retired
+            && !self.unique_key.is_empty()
+            && self.unique_key.iter().all(is_given);
+        let partitions = if is_lookup { 1 } else { session.config().target_partitions() };
         let reading = Reading {
+            is_lookup,
             source: self.clone(),
             filter,
             sources: output
@@ -145,6 +167,6 @@ impl TableProvider for TableScan {
             stored,
             pruner,
         };
-        Ok(Arc::new(ScanExec::new(reading, &positions, session.config().target_partitions())))
+        Ok(Arc::new(ScanExec::new(reading, &positions, partitions)))
     }
 }

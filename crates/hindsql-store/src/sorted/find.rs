@@ -7,13 +7,13 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::error::Result;
 
 use super::pages::Lane;
 use super::{PAGE_ROWS, Pages, SortKey, Sorted};
-use crate::keys::{Comparable, Derived, Ranks};
+use crate::keys::{Comparable, Derived};
 use crate::zones::Zones;
 use crate::{DataFile, FileReader, RowId, Table, TableState};
 
@@ -54,23 +54,6 @@ impl Spread {
         Some(Self { first, keys: ranks.of(page + 1) - first, rows: rows as u64 })
     }
 
-    /// Each of `ranks`, with about where it is in the page. Each round corrects the last by the key
-    /// found there, in a loop that lets the cache misses overlap.
-    fn guesses(&self, page: Ranks, ranks: impl Iterator<Item = u64>) -> Vec<(u64, usize)> {
-        const ROUNDS: usize = 3;
-        let (rows_per_key, last) = (self.rows as f64 / self.keys as f64, page.len() as i64 - 1);
-        let mut guesses: Vec<_> = ranks.map(|rank| (rank, 0)).collect();
-        for _ in 0..ROUNDS {
-            for (rank, guess) in &mut guesses {
-                let short = rank.wrapping_sub(page.of(*guess)).cast_signed();
-                *guess = ((short as f64 * rows_per_key) as i64)
-                    .saturating_add(*guess as i64)
-                    .clamp(0, last) as usize;
-            }
-        }
-        guesses
-    }
-
     fn has_gaps(&self) -> bool {
         self.keys != self.rows
     }
@@ -93,6 +76,7 @@ impl Finder {
         let leading = Comparable::new(&incoming.parts[..1])?;
         let versions = self.key.versions(&incoming.rows)?;
         let mut sought: Vec<u32> = (0..incoming.rows.num_rows() as u32).collect();
+        let hashes = OnceLock::new();
         let mut found = Vec::with_capacity(sought.len());
         for (position, file) in &self.files {
             let bounds = logged_bounds(file, &self.key.key)?;
@@ -104,8 +88,9 @@ impl Finder {
             let reader = FileReader::open(&self.table, file).await?;
             let pages = Pages::of(&self.key, &reader)?;
             let range = between(&incoming.keys, &sought, &pages.marks);
-            let mut pairs =
-                self.locate(&reader, &pages, &incoming.keys, &sought[range.clone()]).await?;
+            let mut pairs = self
+                .locate(&reader, &pages, (&incoming.keys, &hashes), &sought[range.clone()])
+                .await?;
             reader.keep_live(&mut pairs);
             if pairs.is_empty() {
                 continue;
@@ -131,7 +116,7 @@ impl Finder {
         &self,
         reader: &FileReader,
         pages: &Pages,
-        keys: &Comparable,
+        (keys, hashes): (&Comparable, &OnceLock<Vec<u64>>),
         mut rows: &[u32],
     ) -> Result<Vec<(u32, u32)>> {
         let (mut pairs, ranks) = (Vec::with_capacity(rows.len()), keys.ranks());
@@ -162,23 +147,18 @@ impl Finder {
                 continue;
             }
             let Some(stored) = decoded.next() else { break };
-            if let (Some((spread, ranks)), Some(stored_ranks)) = (spread, stored.ranks()) {
-                let guesses =
-                    spread.guesses(stored_ranks, rows.iter().map(|&row| ranks.of(row as usize)));
-                for (&row, (rank, guess)) in rows.iter().zip(guesses) {
-                    let place = stored_ranks.seek_near(guess, rank);
-                    if place < stored.rows() && stored_ranks.of(place) == rank {
-                        pairs.push((row, start + place as u32));
-                    }
-                }
-                continue;
-            }
-            let mut place = 0;
-            for &row in rows {
-                place = stored.seek(place..stored.rows(), keys, row as usize);
-                if place < stored.rows() && stored.is_same(place, keys, row as usize) {
-                    pairs.push((row, start + place as u32));
-                }
+            let found = |row, place: usize| pairs.push((row, start + place as u32));
+            match spread {
+                Some((spread, ranks)) => stored.find_by_rank(
+                    (rows, ranks),
+                    spread.rows as f64 / spread.keys as f64,
+                    found,
+                ),
+                None => stored.find_by_hash(
+                    rows,
+                    (keys, hashes.get_or_init(|| keys.hashes())),
+                    found,
+                )?,
             }
         }
         Ok(pairs)
@@ -203,7 +183,7 @@ impl Finder {
         wanted.dedup();
         let decoded = pages.decode((&self.key, reader), (Lane::Versions, version), &wanted).await?;
         for (found, page) in doubtful.chunk_by_mut(|a, b| page_of(a) == page_of(b)).zip(decoded) {
-            let stored = page.ranks().ok_or_else(|| reader.damaged("a version is NULL"))?;
+            let stored = page.values.ranks().ok_or_else(|| reader.damaged("a version is NULL"))?;
             for found in found {
                 let own = stored.of(found.stored.row as usize % PAGE_ROWS);
                 found.is_newer = own > incoming.of(found.row as usize);

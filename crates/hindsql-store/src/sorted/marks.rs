@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{concat_batches, take_arrays};
+use datafusion::arrow::compute::{concat_batches, take_record_batch};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::arrow::ipc::MetadataVersion;
 use datafusion::arrow::ipc::reader::StreamReader;
@@ -33,9 +33,9 @@ impl MarkWriter {
 
     /// Takes the file's next rows, which start a page.
     pub fn note(&mut self, rows: &RecordBatch) -> Result<()> {
-        let (parts, count) = (self.key.key.evaluate(rows)?, rows.num_rows() as u32);
+        let count = rows.num_rows() as u32;
         let marked: UInt32Array = (0..count).step_by(PAGE_ROWS).chain([count - 1]).collect();
-        let marks = take_arrays(&parts, &marked, None)?;
+        let marks = self.key.key.evaluate(&take_record_batch(rows, &marked)?)?;
         let marks = RecordBatch::try_new(Arc::clone(&self.schema), marks)?;
         self.firsts.push(marks.slice(0, marked.len() - 1));
         self.last = Some(marks.slice(marked.len() - 1, 1));

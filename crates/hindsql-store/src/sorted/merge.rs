@@ -98,7 +98,7 @@ impl Run {
                     .decode((key, reader), (Lane::Keys, &key.key), &[next - 1])
                     .await?
                     .remove(0);
-                (next - 1) * PAGE_ROWS + page.seek(0..page.rows(), keys, row)
+                (next - 1) * PAGE_ROWS + page.values.seek(0..page.values.rows(), keys, row)
             }
         })
     }

@@ -19,6 +19,7 @@
 mod find;
 mod marks;
 mod merge;
+mod page;
 mod pages;
 
 use std::sync::Arc;
@@ -78,11 +79,6 @@ impl SortKey {
             MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
         };
         Arc::new(Self { key, version, memory_limit })
-    }
-
-    /// The key's parts.
-    pub fn parts(&self) -> &Derived {
-        &self.key
     }
 
     /// The bytes of rows that one of `workers` tasks should sort at a time. It copies them twice.

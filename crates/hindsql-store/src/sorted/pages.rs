@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use datafusion::arrow::array::ArrayRef;
 use datafusion::error::Result;
 
+use super::page::{Page, TABLE_BYTES};
 use super::{PAGE_ROWS, SortKey, marks};
 use crate::keys::{Comparable, Derived};
 use crate::{FileReader, Rows, memory};
@@ -30,7 +31,7 @@ pub(crate) struct Pages {
     pub(super) marks: Comparable,
     pub(super) mark_parts: Vec<ArrayRef>,
     rows: u32,
-    kept: Vec<[OnceLock<Arc<Comparable>>; 2]>,
+    kept: Vec<[OnceLock<Arc<Page>>; 2]>,
     kept_bytes: AtomicUsize,
 }
 
@@ -72,7 +73,7 @@ impl Pages {
         (key, reader): (&SortKey, &FileReader),
         (lane, derived): (Lane, &Derived),
         pages: &[usize],
-    ) -> Result<Vec<Arc<Comparable>>> {
+    ) -> Result<Vec<Arc<Page>>> {
         let slot = |page: usize| &self.kept[page][lane as usize];
         let mut decoded: Vec<_> = pages.iter().map(|&page| slot(page).get().cloned()).collect();
         let missing: Vec<_> = (0..pages.len()).filter(|&at| decoded[at].is_none()).collect();
@@ -84,15 +85,21 @@ impl Pages {
             let batches = reader.read(group, derived.inputs(), rows, PAGE_ROWS).await?;
             for (&at, batch) in together.iter().zip(batches) {
                 let arrays = derived.evaluate(&batch?)?;
-                let page = Arc::new(Comparable::new(&arrays)?);
+                let page = Arc::new(Page::new(Comparable::new(&arrays)?));
                 let bytes = memory::used_bytes(&arrays).max(PAGE_ROWS * 8 * arrays.len());
+                let bytes = bytes
+                    + if arrays.len() == 1 && page.values.ranks().is_some() {
+                        0
+                    } else {
+                        TABLE_BYTES
+                    };
                 if KEPT_BYTES.load(Relaxed) + bytes <= key.cache_bytes()
                     && slot(pages[at]).set(Arc::clone(&page)).is_ok()
                 {
                     KEPT_BYTES.fetch_add(bytes, Relaxed);
                     self.kept_bytes.fetch_add(bytes, Relaxed);
                 }
-                decoded[at] = Some(page).filter(|page| page.rows() == rows_of(&at).len());
+                decoded[at] = Some(page).filter(|page| page.values.rows() == rows_of(&at).len());
             }
         }
         let decoded = decoded.into_iter().collect::<Option<_>>();

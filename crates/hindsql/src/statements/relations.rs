@@ -13,6 +13,7 @@ use datafusion::datasource::{MemTable, ViewTable};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
+use hindsql_replacing::Definition;
 use hindsql_snapshot::Snapshot;
 use hindsql_sql::{FrontEnd, Reading, TableName, parse_query};
 use hindsql_store::{Kind, StoredQuery, Table, TableScan, same_name};
@@ -176,7 +177,8 @@ impl hindsql_sql::Catalog for Relations {
             (Kind::Replacing, None) if !reading.is_final => {
                 return Ok(Arc::new(TableScan::new(table, state).with_retired_rows()));
             }
-            (Kind::Table | Kind::Replacing | Kind::Dropped, None) => {
+            (Kind::Replacing, None) => return Ok(Arc::new(Definition::scan(table, state)?)),
+            (Kind::Table | Kind::Dropped, None) => {
                 return Ok(Arc::new(TableScan::new(table, state)));
             }
         };
