@@ -9,15 +9,14 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, TryStreamExt};
 use hindsql_store::memory::{compacted, used_bytes};
 use hindsql_store::sorted::{Run, SLICE_ROWS, Sorted};
-use hindsql_store::tasks::in_parallel;
+use hindsql_store::tasks::{in_parallel, spawn};
 
 use crate::apply::{Applied, Applier};
 
@@ -63,15 +62,8 @@ impl Intake {
         memory: MemoryReservation,
     ) -> Result<(Vec<Piece>, MemoryReservation)> {
         let key = &self.applier.rules.sort_key;
-        let spawn = |chunk| {
-            let task = SpawnedTask::spawn(sort(Arc::clone(&self.applier), chunk));
-            async {
-                task.join()
-                    .await
-                    .map_err(|cause| DataFusionError::ExecutionJoin(Box::new(cause)))?
-            }
-        };
-        let sorted = chunks(rows, key.slice_bytes(self.workers)).map_ok(spawn);
+        let start = |chunk| spawn(sort(Arc::clone(&self.applier), chunk));
+        let sorted = chunks(rows, key.slice_bytes(self.workers)).map_ok(start);
         let mut sorted =
             std::pin::pin!(sorted.try_buffered(self.workers.div_ceil(self.partitions)));
         let mut pieces = Vec::new();

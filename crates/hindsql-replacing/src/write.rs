@@ -175,12 +175,7 @@ impl TableWrite for ReplacingWrite {
         _: ExecutionPlanMetricsSet,
     ) -> Result<Vec<u64>> {
         let workers = context.session_config().target_partitions();
-        let transaction = match self.mode.clone() {
-            WriteMode::Create(new) => new.begin(&self.table, Kind::Replacing, workers)?,
-            WriteMode::Insert { base, .. } | WriteMode::Change(base, _) => {
-                Transaction::begin(&self.table, base, workers)
-            }
-        };
+        let transaction = self.mode.clone().begin(&self.table, Kind::Replacing, workers)?;
         let mut transaction = transaction.sorted_by(Arc::clone(&self.rules.sort_key));
         let work = self.write(&mut transaction, input, &context).await;
         Ok(vec![transaction.finish(self.mode.operation(), work).await?])

@@ -75,6 +75,16 @@ impl WriteMode {
         }
     }
 
+    /// Starts the transaction. A table that it creates is a `kind`.
+    pub fn begin(self, table: &Table, kind: Kind, workers: usize) -> Result<Transaction> {
+        match self {
+            Self::Create(new) => new.begin(table, kind, workers),
+            Self::Insert { base, .. } | Self::Change(base, _) => {
+                Ok(Transaction::begin(table, base, workers))
+            }
+        }
+    }
+
     /// A collector of the changes, if the rows are such.
     pub fn changes(&self) -> Option<Arc<Changes>> {
         if let Self::Change(_, change) = self {
@@ -154,15 +164,10 @@ impl TableWrite for PlainWrite {
         _: ExecutionPlanMetricsSet,
     ) -> Result<Vec<u64>> {
         let workers = context.session_config().target_partitions();
-        let mut transaction = match self.mode.clone() {
-            WriteMode::Create(new) => new.begin(&self.table, Kind::Table, workers)?,
-            WriteMode::Insert { base, reads_table: false } => {
-                Transaction::begin(&self.table, base, workers).only_appending()
-            }
-            WriteMode::Insert { base, .. } | WriteMode::Change(base, _) => {
-                Transaction::begin(&self.table, base, workers)
-            }
-        };
+        let mut transaction = self.mode.clone().begin(&self.table, Kind::Table, workers)?;
+        if let WriteMode::Insert { reads_table: false, .. } = self.mode {
+            transaction = transaction.only_appending();
+        }
         let work = self.write(&mut transaction, input).await;
         Ok(vec![transaction.finish(self.mode.operation(), work).await?])
     }

@@ -2,9 +2,17 @@
 
 use std::sync::Arc;
 
-use datafusion::common::runtime::JoinSet;
+use datafusion::common::runtime::{JoinSet, SpawnedTask};
 use datafusion::error::{DataFusionError, Result};
 use parking_lot::Mutex;
+
+/// Starts `future` as a task of its own, which dropping the result cancels.
+pub fn spawn<T: Send + 'static>(
+    future: impl Future<Output = Result<T>> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    let task = SpawnedTask::spawn(future);
+    async { task.join().await.map_err(|cause| DataFusionError::ExecutionJoin(Box::new(cause)))? }
+}
 
 /// Runs each future as its own task and returns their results in order. The first failure
 /// cancels the rest, as does dropping the returned future.

@@ -12,11 +12,11 @@ use std::sync::Arc;
 
 pub use copy::{CopyOptions, copy_to};
 use datafusion::catalog::TableProvider;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{exec_datafusion_err, not_impl_err, plan_datafusion_err, plan_err};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use futures::{Stream, TryStreamExt};
+use hindsql_store::tasks;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -130,10 +130,7 @@ fn in_order<I: Send + 'static, T: Send + 'static>(
 ) -> impl Stream<Item = Result<T>> {
     let spawn = move |item| {
         let work = work.clone();
-        let task = SpawnedTask::spawn(async move { work(item) });
-        async move {
-            task.join().await.map_err(|cause| DataFusionError::ExecutionJoin(Box::new(cause)))?
-        }
+        tasks::spawn(async move { work(item) })
     };
     items.map_ok(spawn).try_buffered(workers)
 }

@@ -1,6 +1,7 @@
 //! The cast of a value into its column, which names both if it fails.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -58,6 +59,9 @@ fn converted(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     };
     let misfit =
         |row| exec_datafusion_err!("{} does not fit {}", text_at(values, row), sql_name(to));
+    if to.is_temporal() && values.data_type().is_numeric() && !values.data_type().is_integer() {
+        refuse_spreadsheet_dates(values)?;
+    }
     let fitted = convert(Arc::clone(values)).map_err(|cause| {
         let first = (0..values.len()).find(|&row| convert(values.slice(row, 1)).is_err());
         first.map_or(cause, misfit)
@@ -75,6 +79,19 @@ fn converted(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
     }
     Ok(fitted)
+}
+
+/// As seconds these would all fall on the first day of 1970, which is seldom what was meant.
+fn refuse_spreadsheet_dates(numbers: &ArrayRef) -> Result<()> {
+    const YEARS_1954_TO_2119: Range<f64> = 20_000.0..80_000.0;
+    let numbers = cast(numbers, &DataType::Float64)?;
+    let mut numbers = numbers.as_primitive::<Float64Type>().iter().flatten();
+    match numbers.find(|number| YEARS_1954_TO_2119.contains(number) && number.fract() != 0.0) {
+        Some(number) => exec_err!(
+            "{number} could be a spreadsheet's count of days, or seconds since 1970; export it as a date, or use toDateTime64"
+        ),
+        None => Ok(()),
+    }
 }
 
 /// Text, or lists of it, in the form that `domain` keeps.

@@ -1,36 +1,28 @@
-//! The queries that feed `UPDATE`, `DELETE` and `MERGE`, in the form of [`hindsql_store::Changes`].
+//! The queries that feed `UPDATE` and `DELETE`, in the form of [`hindsql_store::Changes`].
 //!
 //! Each is a plain `SELECT` of row ids and new values, so any predicate that works in a query works
-//! in them, and means the same. A `MERGE` is one such query for each `WHEN`, over a join if that is
-//! about matched rows and an anti-join if not, so each sees just the columns that it should.
+//! in them, and means the same.
 
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{ScalarValue, internal_err, not_impl_err, plan_err};
-use datafusion::datasource::{MemTable, ViewTable};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{internal_err, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan, LogicalPlanBuilder, Union, ident, lit};
-use datafusion::physical_plan::collect_partitioned;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, Ident, Join, JoinConstraint, JoinOperator, Query, SelectItem, SetExpr,
-    TableFactor, TableWithJoins,
+    self, Ident, Query, SelectItem, SetExpr, TableFactor, TableWithJoins,
 };
-use hindsql_store::{ROW_ID, TableScan, TableSchema, physical_plan, same_name};
+use hindsql_store::{ROW_ID, TableScan, TableSchema};
 
 use super::FrontEnd;
-use super::calls::{self, and};
-use super::insert::{check_width, find_all, fitted, is_default, replace_default};
+use super::insert::{find_all, fitted, replace_default};
+use super::merge::choose_clause_after_join;
 use super::relations::table_alias;
-use super::subqueries::can_vary;
-use crate::functions::IN_PLACE;
-use crate::parse::{Assigned, MergeAction, MergeCase, MergeClause};
-use crate::{Merge, parse_query};
+use crate::parse_query;
 
-const TARGET: &str = "#target";
-const SOURCE: &str = "#source";
+pub(super) const TARGET: &str = "#target";
 
 /// The table that a statement changes.
 #[derive(Debug)]
@@ -47,19 +39,19 @@ pub struct Changed {
 
 /// Which rows a change is for.
 #[derive(Clone)]
-struct Selection {
-    tables: Vec<(&'static str, Arc<dyn TableProvider>)>,
-    with: Option<ast::With>,
-    from: Vec<TableWithJoins>,
-    filter: Option<ast::Expr>,
+pub(super) struct Selection {
+    pub tables: Vec<(&'static str, Arc<dyn TableProvider>)>,
+    pub with: Option<ast::With>,
+    pub from: Vec<TableWithJoins>,
+    pub filter: Option<ast::Expr>,
 }
 
-fn column_of(table: &str, name: &str) -> ast::Expr {
+pub(super) fn column_of(table: &str, name: &str) -> ast::Expr {
     ast::Expr::CompoundIdentifier([table, name].map(|part| Ident::with_quote('"', part)).into())
 }
 
 /// `SELECT values FROM from WHERE filter`; with no values, `*`.
-fn select(
+pub(super) fn select(
     values: Vec<ast::Expr>,
     from: Vec<TableWithJoins>,
     filter: Option<ast::Expr>,
@@ -76,7 +68,7 @@ fn select(
 }
 
 /// One of a selection's own tables.
-fn table(name: &str, alias: &str) -> TableFactor {
+pub(super) fn table(name: &str, alias: &str) -> TableFactor {
     TableFactor::Table {
         name: vec![Ident::with_quote('"', name)].into(),
         alias: Some(table_alias(alias.to_owned())),
@@ -91,16 +83,20 @@ fn table(name: &str, alias: &str) -> TableFactor {
     }
 }
 
-fn alone(relation: TableFactor) -> TableWithJoins {
+pub(super) fn alone(relation: TableFactor) -> TableWithJoins {
     TableWithJoins { relation, joins: Vec::new() }
 }
 
 impl Changed {
-    fn schema(&self) -> &TableSchema {
+    pub(super) fn schema(&self) -> &TableSchema {
         &self.rows.state().schema
     }
 
-    fn selection(&self, others: Vec<TableWithJoins>, filter: Option<Box<ast::Expr>>) -> Selection {
+    pub(super) fn selection(
+        &self,
+        others: Vec<TableWithJoins>,
+        filter: Option<Box<ast::Expr>>,
+    ) -> Selection {
         Selection {
             tables: vec![(TARGET, Arc::new(self.rows.clone().with_row_ids()))],
             with: self.with.clone(),
@@ -108,33 +104,10 @@ impl Changed {
             filter: filter.map(|filter| *filter),
         }
     }
-
-    fn nulls<'a>(&self, names: impl Iterator<Item = &'a String>) -> Result<Vec<Expr>> {
-        names
-            .map(|name| {
-                Ok(lit(ScalarValue::try_new_null(self.schema().require(name)?.data_type())?))
-            })
-            .collect()
-    }
 }
 
-fn columns(rows: &LogicalPlan) -> Vec<Expr> {
+pub(super) fn columns(rows: &LogicalPlan) -> Vec<Expr> {
     rows.schema().columns().into_iter().map(Expr::Column).collect()
-}
-
-/// The optimizer would move a filter below the join, but leaves a volatile column where it is.
-fn choose_clause_after_join(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    const IS_TAKEN: &str = "#is_taken";
-    let is_choice =
-        |part: &Expr| Ok(matches!(part, Expr::ScalarFunction(call) if call.name() == IN_PLACE));
-    match node {
-        LogicalPlan::Filter(Filter { predicate, input, .. }) if predicate.exists(is_choice)? => {
-            let values = columns(&input).into_iter().chain([predicate.alias(IS_TAKEN)]);
-            let rows = LogicalPlanBuilder::from(input).project(values)?.filter(ident(IS_TAKEN))?;
-            rows.build().map(Transformed::yes)
-        }
-        other => Ok(Transformed::no(other)),
-    }
 }
 
 impl FrontEnd<'_> {
@@ -159,123 +132,11 @@ impl FrontEnd<'_> {
         self.deletes(target, Vec::new(), target.selection(using, filter)).await
     }
 
-    /// The changes of `MERGE INTO target`.
-    pub async fn merged_rows(&self, target: &Changed, merge: Merge) -> Result<LogicalPlan> {
-        let mut source = select(Vec::new(), vec![alone(*merge.source)], None)?;
-        source.with.clone_from(&target.with);
-        let source = self.query(source).await?;
-        let qualifier = source.schema().iter().find_map(|(table, _)| table);
-        let alias = qualifier.map_or(SOURCE, |table| table.table()).to_owned();
-        if same_name(&alias, &target.alias) {
-            return plan_err!(
-                "the target and the source of a MERGE are both named {alias}; give one an alias"
-            );
-        }
-        let names: Vec<_> =
-            source.schema().fields().iter().map(|field| field.name().clone()).collect();
-        let mut whole = target.selection(Vec::new(), None);
-        whole.tables.push((SOURCE, self.repeatable(source).await?));
-        let equal = |name: &String| ast::Expr::BinaryOp {
-            left: Box::new(column_of(&target.alias, name)),
-            op: BinaryOperator::Eq,
-            right: Box::new(column_of(&alias, name)),
-        };
-        let on = merge
-            .using
-            .iter()
-            .map(equal)
-            .fold(merge.on.map(|on| *on), |all, one| Some(and(all, one)));
-        let on = on.map_or(JoinConstraint::None, JoinConstraint::On);
-
-        let mut branches = Vec::new();
-        for (position, clause) in merge.clauses.iter().enumerate() {
-            let (own, other) = (table(TARGET, &target.alias), table(SOURCE, &alias));
-            let (relation, joined, join_operator) = match clause.case {
-                MergeCase::Matched => (other, own, JoinOperator::Inner(on.clone())),
-                MergeCase::OnlyInSource => (other, own, JoinOperator::LeftAnti(on.clone())),
-                MergeCase::OnlyInTarget => (own, other, JoinOperator::LeftAnti(on.clone())),
-            };
-            let joins = vec![Join { relation: joined, global: false, join_operator }];
-            let (from, filter) = (
-                vec![TableWithJoins { relation, joins }],
-                self.is_taken(&merge.clauses[..=position])?,
-            );
-            let selection = Selection { from, filter, ..whole.clone() };
-            let listed =
-                |assigned: &Assigned| assignments(assigned, target.schema(), (&alias, &names));
-            branches.push(Arc::new(match &clause.action {
-                MergeAction::Nothing => continue,
-                MergeAction::Update(assigned) => {
-                    self.updates(target, listed(assigned)?, selection).await?
-                }
-                MergeAction::Insert(assigned) => {
-                    self.inserts(target, listed(assigned)?, selection).await?
-                }
-                MergeAction::Delete => {
-                    let all = target.schema().columns().iter().map(|column| &column.name);
-                    self.deletes(target, target.nulls(all.chain(&target.old_columns))?, selection)
-                        .await?
-                }
-            }));
-        }
-        match branches.len() {
-            1 => Ok(Arc::unwrap_or_clone(branches.remove(0))),
-            _ => Ok(LogicalPlan::Union(Union::try_new(branches)?)),
-        }
-    }
-
-    /// The condition under which the last of `clauses` is the first of its kind to apply.
-    fn is_taken(&self, clauses: &[MergeClause]) -> Result<Option<ast::Expr>> {
-        let kind = clauses.last().map(|last| last.case);
-        let rivals: Vec<_> = clauses.iter().filter(|clause| Some(clause.case) == kind).collect();
-        if let [MergeClause { condition: None, .. }] = rivals[..] {
-            return Ok(None);
-        }
-        let mut choices = Vec::new();
-        for (number, clause) in (1..).zip(&rivals) {
-            let condition = clause.condition.clone();
-            match &condition {
-                _ if number == rivals.len() => {}
-                None => {
-                    return plan_err!(
-                        "WHEN clause {} can never apply: an earlier one of its kind has no condition",
-                        clauses.len()
-                    );
-                }
-                Some(earlier) if calls::is_volatile(earlier, self.session)? => {
-                    return not_impl_err!(
-                        "only the last WHEN of a kind can have a random condition; compute it in the source"
-                    );
-                }
-                Some(_) => {}
-            }
-            choices.extend([
-                condition.unwrap_or(ast::Expr::value(ast::Value::Boolean(true))),
-                calls::number(number),
-            ]);
-        }
-        // Evaluated after the join and in order, so that a condition sees only the rows that reach it.
-        choices.push(calls::number(0));
-        let left = Box::new(calls::call(IN_PLACE, vec![calls::call("multiif", choices)]));
-        Ok(Some(ast::Expr::BinaryOp {
-            left,
-            op: BinaryOperator::Eq,
-            right: Box::new(calls::number(rivals.len())),
-        }))
-    }
-
-    /// `rows` as a table that gives the same rows each time that it is read.
-    async fn repeatable(&self, rows: LogicalPlan) -> Result<Arc<dyn TableProvider>> {
-        if !can_vary(&rows) {
-            return Ok(Arc::new(ViewTable::new(rows, None)));
-        }
-        let plan = physical_plan(self.session, &rows).await?;
-        let (schema, batches) =
-            (plan.schema(), collect_partitioned(plan, self.session.task_ctx()).await?);
-        Ok(Arc::new(MemTable::try_new(schema, batches)?))
-    }
-
-    async fn selected(&self, values: Vec<ast::Expr>, selection: Selection) -> Result<LogicalPlan> {
+    pub(super) async fn selected(
+        &self,
+        values: Vec<ast::Expr>,
+        selection: Selection,
+    ) -> Result<LogicalPlan> {
         let mut query = select(values, selection.from, selection.filter)?;
         query.with = selection.with;
         let rows = self.bind(query, &selection.tables, PlannerContext::new()).await?;
@@ -291,7 +152,7 @@ impl FrontEnd<'_> {
         self.finish(rows.transform_down(choose_clause_after_join)?.data)
     }
 
-    fn as_changes(
+    pub(super) fn as_changes(
         &self,
         rows: LogicalPlan,
         (id, writes): (Expr, bool),
@@ -302,7 +163,7 @@ impl FrontEnd<'_> {
         self.finish(LogicalPlanBuilder::new(rows).project(all)?.build()?)
     }
 
-    async fn updates(
+    pub(super) async fn updates(
         &self,
         target: &Changed,
         assignments: Vec<(String, ast::Expr)>,
@@ -326,7 +187,7 @@ impl FrontEnd<'_> {
         self.as_changes(rows, (id, true), values)
     }
 
-    async fn deletes(
+    pub(super) async fn deletes(
         &self,
         target: &Changed,
         padding: Vec<Expr>,
@@ -335,46 +196,5 @@ impl FrontEnd<'_> {
         let rows = self.selected(vec![column_of(&target.alias, ROW_ID)], selection).await?;
         let id = columns(&rows).remove(0);
         self.as_changes(rows, (id, false), padding)
-    }
-
-    async fn inserts(
-        &self,
-        target: &Changed,
-        mut assignments: Vec<(String, ast::Expr)>,
-        selection: Selection,
-    ) -> Result<LogicalPlan> {
-        assignments.retain(|(_, value)| !is_default(value));
-        let (names, values): (Vec<_>, Vec<_>) = assignments.into_iter().unzip();
-        let filled = find_all(target.schema(), &names)?;
-        let rows =
-            self.with_defaults(target.schema(), &filled, self.selected(values, selection).await?)?;
-        let values = [columns(&rows), target.nulls(target.old_columns.iter())?].concat();
-        self.as_changes(rows, (lit(ScalarValue::UInt64(None)), true), values)
-    }
-}
-
-/// The columns of `table` that `assigned` sets, each with its value.
-fn assignments(
-    assigned: &Assigned,
-    table: &TableSchema,
-    (source, names): (&str, &[String]),
-) -> Result<Vec<(String, ast::Expr)>> {
-    let own = || table.columns().iter().map(|column| column.name.clone());
-    let namesake = |name: String| {
-        let value = column_of(source, &name);
-        (name, value)
-    };
-    let in_order = |values: Vec<ast::Expr>| {
-        check_width(&table.columns().iter().collect::<Vec<_>>(), values.len())?;
-        Ok(own().zip(values).collect())
-    };
-    match assigned {
-        Assigned::Listed(listed) => Ok(listed.clone()),
-        Assigned::InOrder(values) => in_order(values.clone()),
-        Assigned::ByPosition => {
-            in_order(names.iter().map(|name| column_of(source, name)).collect())
-        }
-        Assigned::ByName => Ok(names.iter().cloned().map(namesake).collect()),
-        Assigned::AllByName => Ok(own().map(namesake).collect()),
     }
 }

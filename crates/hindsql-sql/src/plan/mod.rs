@@ -20,6 +20,7 @@ mod domains;
 mod insert;
 mod join_waits;
 mod meeting;
+mod merge;
 mod named_values;
 mod null_safe;
 mod operators;

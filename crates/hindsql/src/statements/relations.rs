@@ -7,7 +7,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::error::ArrowError;
 use datafusion::catalog::TableProvider;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{exec_datafusion_err, plan_datafusion_err, plan_err};
 use datafusion::datasource::{MemTable, ViewTable};
 use datafusion::error::{DataFusionError, Result};
@@ -16,6 +15,7 @@ use datafusion::logical_expr::LogicalPlan;
 use hindsql_replacing::Definition;
 use hindsql_snapshot::Snapshot;
 use hindsql_sql::{FrontEnd, Reading, TableName, parse_query};
+use hindsql_store::tasks::spawn;
 use hindsql_store::{Kind, StoredQuery, Table, TableScan, same_name};
 use object_store::path::Path;
 use parking_lot::Mutex;
@@ -117,8 +117,7 @@ impl Relations {
             );
         }
         // On a task of its own, so that a chain of views does not pile up on one stack.
-        let task = SpawnedTask::spawn(async move { inner.plan_stored(&query).await });
-        task.join().await.map_err(|cause| DataFusionError::ExecutionJoin(Box::new(cause)))?
+        spawn(async move { inner.plan_stored(&query).await }).await
     }
 }
 
