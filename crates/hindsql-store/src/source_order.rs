@@ -12,7 +12,7 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
-    Expr, Join, JoinType, LogicalPlan, Projection, Sort, TableScan, Window,
+    Expr, ExprFunctionExt, Join, JoinType, LogicalPlan, Projection, Sort, TableScan, Window,
 };
 
 const POSITION: &str = "#position";
@@ -94,5 +94,10 @@ fn stable(Sort { mut expr, input, fetch }: Sort) -> Result<LogicalPlan> {
     let input =
         Arc::new(LogicalPlan::Window(Window::try_new(vec![row_number().alias(POSITION)], input)?));
     expr.push(Expr::Column(Column::new_unqualified(POSITION)).sort(true, false));
-    with_columns(LogicalPlan::Sort(Sort { expr, input, fetch }), &schema)
+    if fetch.is_some() {
+        return with_columns(LogicalPlan::Sort(Sort { expr, input, fetch }), &schema);
+    }
+    // Under a join or a union, a sort that nothing needs would be dropped. A window needs it.
+    let ranked = Window::try_new(vec![row_number().order_by(expr).build()?], input)?;
+    with_columns(LogicalPlan::Window(ranked), &schema)
 }

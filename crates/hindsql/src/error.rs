@@ -93,6 +93,10 @@ fn describe(error: &DataFusionError) -> Error {
             ErrorKind::Resources,
             error.message().trim_start_matches("Generic file system error: ").to_owned(),
         ),
+        NotImplemented(text) if text.contains("OuterReferenceColumn") => (
+            ErrorKind::Invalid,
+            "a subquery cannot use the outer query's columns here; select its value first, and use that".to_owned(),
+        ),
         Internal(text) => (ErrorKind::Internal, format!("internal error: {text}")),
         ExecutionJoin(cause) => (ErrorKind::Internal, format!("internal error: {cause}")),
         _ => (ErrorKind::Invalid, error.message().into_owned()),

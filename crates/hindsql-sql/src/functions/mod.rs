@@ -3,6 +3,7 @@
 mod arg_extreme;
 mod checked;
 mod clickhouse;
+mod finer;
 mod fit;
 mod kernels;
 mod times;
@@ -19,11 +20,13 @@ use datafusion::catalog::TableFunction;
 use datafusion::common::exec_err;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::Expr;
+pub(crate) use finer::{finer, is_finer};
 pub(crate) use fit::Fit;
 use hindsql_store::types::{cast_exactly, strict_cast};
 use kernels::{shaped, unary};
 pub(crate) use times::{
-    clamp_to_nanoseconds, intervals, repeated_interval, since_1970, span_length, to_interval,
+    clamp_to_nanoseconds, intervals, possible_seconds, repeated_interval, since_1970, span_length,
+    to_interval,
 };
 use uuid::Uuid;
 

@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, IntervalMonthDayNanoArray};
-use datafusion::arrow::compute::{cast, try_binary};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, IntervalMonthDayNanoArray,
+};
+use datafusion::arrow::compute::{binary, cast, nullif, try_binary};
 use datafusion::arrow::datatypes::{
     DataType, Date32Type, Decimal64Type, Decimal128Type, Float64Type, Int64Type,
     IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
@@ -19,6 +21,7 @@ use hindsql_store::types::{TIMESTAMP, cast_exactly, strict_cast, text_at};
 use super::{shaped, unary};
 
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+const YEARS_0_TO_9999: Range<f64> = -62_167_219_200.0..253_402_300_800.0;
 const DAY_NANOS: i64 = 86_400_000_000_000;
 
 /// Snowflake's: text, a date or a timestamp as a timestamp; a number as seconds since 1970.
@@ -31,10 +34,25 @@ pub(crate) fn since_1970(number: Expr, to: &DataType) -> Expr {
     unary("since_1970", to.clone(), to_time).call(vec![number])
 }
 
+/// A number, or NULL if as seconds since 1970 it is not in the years 0 to 9999.
+pub(crate) fn possible_seconds(number: Expr) -> Expr {
+    let function = shaped(
+        "possible_seconds",
+        |number, _| Ok(number.clone()),
+        |arguments, _| {
+            let numbers = strict_cast(&arguments[0], &DataType::Float64)?;
+            let is_out = BooleanArray::from_unary(numbers.as_primitive::<Float64Type>(), |n| {
+                !YEARS_0_TO_9999.contains(&n)
+            });
+            Ok(nullif(&arguments[0], &is_out)?)
+        },
+    );
+    function.call(vec![number])
+}
+
 /// `values` as `to`, a date or a timestamp. Text with no offset is in the zone of `to`, and a
 /// timestamp with no zone in UTC. A number is seconds since 1970 or, as a date below 65,536, days.
 pub(super) fn to_time(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    const YEARS_0_TO_9999: Range<f64> = -62_167_219_200.0..253_402_300_800.0;
     let in_utc = |times: &dyn Array, unit| {
         strict_cast(times, &DataType::Timestamp(unit, Some("UTC".into())))
     };
@@ -67,14 +85,40 @@ pub(super) fn to_time(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     }
 }
 
-/// An interval times a whole number, for `INTERVAL n DAY`.
+/// An interval times a number, for `INTERVAL n DAY`.
 pub(crate) fn repeated_interval() -> ScalarUDF {
     shaped(
         super::REPEATED_INTERVAL,
         |_, _| Ok(INTERVAL),
         |arguments, _| {
             let [counts, spans] = take_function_args("INTERVAL", arguments)?;
-            let (counts, spans) = (cast_exactly(counts, &DataType::Int64)?, intervals(spans)?);
+            let spans = intervals(spans)?;
+            // Hours and less can be taken a fraction of times; months and days cannot.
+            if !counts.data_type().is_integer()
+                && spans.values().iter().all(|span| (span.months, span.days) == (0, 0))
+            {
+                let counts = strict_cast(counts, &DataType::Float64)?;
+                let scale = |count: f64, span: IntervalMonthDayNano| {
+                    (count * (span.nanoseconds / 1000) as f64).round()
+                };
+                let micros = binary::<_, _, _, Float64Type>(
+                    counts.as_primitive::<Float64Type>(),
+                    &spans,
+                    scale,
+                )?;
+                let micros = strict_cast(
+                    &strict_cast(&micros, &DataType::Int64)?,
+                    &DataType::Duration(TimeUnit::Microsecond),
+                )?;
+                return Ok(Arc::new(intervals(&micros)?));
+            }
+            let counts = match counts.data_type().is_floating() {
+                true => cast_exactly(
+                    &strict_cast(counts, &DataType::Decimal128(28, 9))?,
+                    &DataType::Int64,
+                )?,
+                false => cast_exactly(counts, &DataType::Int64)?,
+            };
             let repeat = |count: i64, span: IntervalMonthDayNano| {
                 let part = |part: i32| i32::try_from(count.checked_mul(part.into())?).ok();
                 let parts =

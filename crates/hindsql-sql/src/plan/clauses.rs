@@ -120,6 +120,11 @@ impl VisitorMut for Clauses {
                 *op = BinaryOperator::DuckIntegerDivide;
                 None
             }
+            // DataFusion takes only a tuple that starts with a name or a literal.
+            Expr::Tuple(parts) if parts.first().is_some_and(|first| !is_column(first)) => {
+                *expression = calls::call("struct", std::mem::take(parts));
+                None
+            }
             // Other numbers with a point are exact decimals.
             Expr::Value(literal)
                 if let Value::Number(digits, _) = &literal.value

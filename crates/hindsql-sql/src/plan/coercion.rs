@@ -63,6 +63,10 @@ pub(super) fn rewrite_expression(
         let as_text =
             |changed, part: &mut Expr| changed | prepare_cast(part, &DataType::Utf8, columns);
         let changed = match &mut expression {
+            Expr::TryCast(TryCast { expr, field }) if is_number_to_time(&expr.get_type(columns)?, field.data_type()) => {
+                **expr = functions::since_1970(functions::possible_seconds(std::mem::take(expr)), field.data_type());
+                true
+            }
             Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
                 prepare_cast(expr, field.data_type(), columns)
             }
@@ -164,11 +168,18 @@ fn hidden_cast(expression: &Expr, columns: &DFSchema) -> Option<Expr> {
     };
     let (from, to, tries) =
         (expr.get_type(columns).ok()?, field.data_type(), matches!(expression, Expr::TryCast(_)));
+    if !tries && functions::is_finer(&from, to) {
+        return Some(functions::finer((**expr).clone(), to.clone()));
+    }
     let is_pruned_on = !from.is_string() && !to.is_string() && !from.is_null();
     let hides = (tries || is_pruned_on && !cast_keeps_order(&from, to))
         && !to.is_nested()
         && expr.any_column_refs();
     hides.then(|| functions::convert((**expr).clone(), to.clone(), tries))
+}
+
+fn is_number_to_time(from: &DataType, to: &DataType) -> bool {
+    from.is_numeric() && matches!(to, DataType::Timestamp(..) | DataType::Date32)
 }
 
 /// Replaces `value` with what Arrow's cast to `to` gives the right answer for. Says if it did.
@@ -181,9 +192,10 @@ pub(super) fn prepare_cast(value: &mut Expr, to: &DataType, columns: &DFSchema) 
         {
             functions::to_text(std::mem::take(value))
         }
-        (from, _)
-            if from.is_numeric() && matches!(to, DataType::Timestamp(..) | DataType::Date32) =>
-        {
+        (from, _) if from.is_decimal() && *to == DataType::Boolean => {
+            std::mem::take(value).not_eq(lit(0))
+        }
+        (from, _) if is_number_to_time(from, to) => {
             functions::since_1970(std::mem::take(value), to)
         }
         (from, _) if from.is_floating() && to.is_integer() => {

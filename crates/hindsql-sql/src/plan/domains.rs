@@ -4,15 +4,20 @@
 //! It follows a column through projections, joins and groupings. The result of any other expression,
 //! or of a `UNION`, is plain text.
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, ScalarValue};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::{AggregateFunction, Sort};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, case, lit,
+    BinaryExpr, Case, Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
+    Subquery, case, lit,
 };
 use hindsql_store::{Domain, TableScan};
 
@@ -21,17 +26,26 @@ use crate::functions::{arg_extreme, to_uuid};
 type Labels = [(String, i16)];
 
 pub(super) fn rewrite_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut has_domains = false;
+    // For a subquery's outer columns, which are not in its own plan.
+    let mut by_name = HashMap::new();
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(_) | LogicalPlan::SubqueryAlias(_) = node {
+            let columns = node.schema().iter().enumerate();
+            by_name.extend(
+                columns
+                    .filter_map(|(at, name)| Some((domain_at(node, at)?, Column::from(name))))
+                    .map(|(domain, name)| (name, domain)),
+            );
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    if by_name.is_empty() {
+        return Ok(plan);
+    }
     let rewrite = |node: LogicalPlan| {
-        if let LogicalPlan::TableScan(_) = node {
-            has_domains |=
-                (0..node.schema().fields().len()).any(|at| domain_at(&node, at).is_some());
-        }
-        if !has_domains {
-            return Ok(Transformed::no(node));
-        }
         let inputs: Vec<_> = node.inputs().into_iter().cloned().collect();
-        let rewriter = Rewriter { columns: merge_schema(&node.inputs()), inputs };
+        let rewriter =
+            Rewriter { columns: merge_schema(&node.inputs()), inputs, by_name: &by_name };
         if let LogicalPlan::Sort(mut sort) = node {
             rewriter.order(&mut sort.expr)?;
             return Ok(Transformed::yes(LogicalPlan::Sort(sort)));
@@ -48,7 +62,7 @@ pub(super) fn rewrite_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 /// That of the column of `plan` at this position.
-fn domain_at(plan: &LogicalPlan, at: usize) -> Option<Domain> {
+pub(super) fn domain_at(plan: &LogicalPlan, at: usize) -> Option<Domain> {
     let value = match plan {
         LogicalPlan::TableScan(scan) => {
             let provider = source_as_provider(&scan.source).ok()?;
@@ -83,6 +97,14 @@ fn domain_of(value: &Expr, inputs: &[&LogicalPlan]) -> Option<Domain> {
         {
             domain_of(call.params.args.first()?, inputs)
         }
+        // As the shared column of a FULL JOIN is.
+        Expr::ScalarFunction(call) if call.name() == "coalesce" => {
+            let first = domain_of(call.args.first()?, inputs)?;
+            call.args
+                .iter()
+                .all(|other| domain_of(other, inputs).as_ref() == Some(&first))
+                .then_some(first)
+        }
         _ => None,
     }
 }
@@ -96,14 +118,45 @@ fn number_of(label: Expr, labels: &Labels) -> Result<Expr> {
     number.end()
 }
 
-struct Rewriter {
+/// The parts of `(a, b)`.
+fn row_values(value: &mut Expr) -> Option<&mut Vec<Expr>> {
+    match value {
+        Expr::ScalarFunction(call) if call.name() == "struct" => Some(&mut call.args),
+        _ => None,
+    }
+}
+
+/// Makes values, each with its domain and type, comparable as their domain asks. Says if it changed any.
+fn meet(operands: Vec<(Option<Domain>, DataType, &mut Expr)>, is_ordered: bool) -> Result<bool> {
+    let has_number = operands.iter().any(|(_, own, _)| own.is_integer());
+    let shared = operands.iter().find_map(|(domain, ..)| domain.clone());
+    let mut changed = false;
+    for (domain, _, text) in operands.into_iter().filter(|(_, own, _)| own.is_string()) {
+        *text = match &shared {
+            Some(Domain::Uuid) if domain != shared => to_uuid().call(vec![std::mem::take(text)]),
+            Some(Domain::Enum(labels)) if is_ordered || has_number => {
+                number_of(std::mem::take(text), labels)?
+            }
+            _ => continue,
+        };
+        changed = true;
+    }
+    Ok(changed)
+}
+
+struct Rewriter<'a> {
+    by_name: &'a HashMap<Column, Domain>,
     inputs: Vec<LogicalPlan>,
     columns: DFSchema,
 }
 
-impl Rewriter {
+impl Rewriter<'_> {
     fn domain(&self, value: &Expr) -> Option<Domain> {
-        domain_of(value, &self.inputs.iter().collect::<Vec<_>>())
+        match value {
+            Expr::OuterReferenceColumn(_, column) => self.by_name.get(column).cloned(),
+            Expr::ScalarSubquery(subquery) => domain_at(&subquery.subquery, 0),
+            _ => domain_of(value, &self.inputs.iter().collect::<Vec<_>>()),
+        }
     }
 
     /// Replaces `value` with its number if it is an Enum, and says if it did.
@@ -117,30 +170,43 @@ impl Rewriter {
         order.iter_mut().try_fold(false, |changed, by| Ok(self.as_number(&mut by.expr)? | changed))
     }
 
-    fn compare(&self, operands: Vec<&mut Expr>, is_ordered: bool) -> Result<bool> {
-        let is_text = |value: &Expr| value.get_type(&self.columns).is_ok_and(|own| own.is_string());
-        match operands.iter().find_map(|operand| self.domain(operand)) {
-            Some(Domain::Uuid) => {
-                for constant in operands
-                    .into_iter()
-                    .filter(|value| is_text(value) && value.as_literal().is_some())
-                {
-                    *constant = to_uuid().call(vec![std::mem::take(constant)]);
-                }
+    fn compare(&self, mut operands: Vec<&mut Expr>, is_ordered: bool) -> Result<bool> {
+        let rows: Option<Vec<_>> = operands
+            .iter_mut()
+            .map(|operand| row_values(operand).map(|row| row.iter_mut()))
+            .collect();
+        if let Some(mut rows) = rows {
+            let mut changed = false;
+            while let Some(parts) = rows.iter_mut().map(Iterator::next).collect() {
+                changed |= self.compare(parts, is_ordered)?;
             }
-            Some(Domain::Enum(labels))
-                if is_ordered
-                    || operands.iter().any(|value| {
-                        value.get_type(&self.columns).is_ok_and(|own| own.is_integer())
-                    }) =>
-            {
-                for label in operands.into_iter().filter(|value| is_text(value)) {
-                    *label = number_of(std::mem::take(label), &labels)?;
-                }
-            }
-            _ => return Ok(false),
+            return Ok(changed);
         }
-        Ok(true)
+        let described = operands
+            .into_iter()
+            .map(|value| Ok((self.domain(value), value.get_type(&self.columns)?, value)));
+        meet(described.collect::<Result<_>>()?, is_ordered)
+    }
+
+    fn compare_with_rows(
+        &self,
+        own: &mut Expr,
+        subquery: &mut Subquery,
+        is_ordered: bool,
+    ) -> Result<bool> {
+        let rows = &subquery.subquery;
+        let [field] = &rows.schema().fields()[..] else { return Ok(false) };
+        let mut theirs = Expr::from(rows.schema().qualified_field(0));
+        let own = (self.domain(own), own.get_type(&self.columns)?, own);
+        let changed = meet(
+            vec![own, (domain_at(rows, 0), field.data_type().clone(), &mut theirs)],
+            is_ordered,
+        )?;
+        if changed {
+            subquery.subquery =
+                Arc::new(LogicalPlanBuilder::from(Arc::clone(rows)).project([theirs])?.build()?);
+        }
+        Ok(changed)
     }
 
     fn rewrite(&self, mut expression: Expr) -> Result<Transformed<Expr>> {
@@ -159,6 +225,22 @@ impl Rewriter {
             Expr::InList(list) => {
                 self.compare(list.list.iter_mut().chain([&mut *list.expr]).collect(), false)?
             }
+            Expr::Case(Case { expr: Some(subject), when_then_expr, .. }) => self.compare(
+                when_then_expr
+                    .iter_mut()
+                    .map(|(test, _)| &mut **test)
+                    .chain([&mut **subject])
+                    .collect(),
+                false,
+            )?,
+            Expr::InSubquery(test) => {
+                self.compare_with_rows(&mut test.expr, &mut test.subquery, false)?
+            }
+            Expr::SetComparison(test) => self.compare_with_rows(
+                &mut test.expr,
+                &mut test.subquery,
+                !matches!(test.op, Eq | NotEq),
+            )?,
             Expr::Cast(Cast { expr, field }) if field.data_type().is_integer() => {
                 self.as_number(expr)?
             }

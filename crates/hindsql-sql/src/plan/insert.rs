@@ -19,6 +19,7 @@ use hindsql_store::{Column, Planner, TableSchema};
 
 use super::FrontEnd;
 use super::coercion::prepare_cast;
+use super::domains::domain_at;
 use crate::functions::Fit;
 use crate::parse::{TypeNames, ZERO, parse_expression};
 use crate::{ColumnDefinition, Insert};
@@ -40,6 +41,13 @@ impl FrontEnd<'_> {
         column.default = definition.default.clone().or(zero);
         (column.domain, column.comment) = (declared.domain, definition.comment.clone());
         Ok(column)
+    }
+
+    /// A nullable column for each of a query's, which stays a UUID or an Enum if it is one.
+    pub fn columns_of(&self, rows: &LogicalPlan) -> Result<Vec<Column>> {
+        let mut columns = TableSchema::for_rows(rows.schema().as_arrow())?.columns().to_vec();
+        columns.iter_mut().enumerate().for_each(|(at, column)| column.domain = domain_at(rows, at));
+        Ok(columns)
     }
 
     /// Checks that every default of `table` can be worked out.

@@ -3,6 +3,7 @@
 //! | Meeting | DataFusion | Here |
 //! |---|---|---|
 //! | A timestamp and text or a date | Nanoseconds, which end in 2262 | Microseconds |
+//! | Timestamps of two precisions | The coarser, which cuts the other | Microseconds |
 //! | A float and a decimal | A decimal, which rounds the float and has no NaN | The float |
 //! | Two spans of time, compared | Months, then days, then the rest | Their lengths |
 //! | A boolean and a whole number, compared | An error | 0 or 1 |
@@ -31,13 +32,23 @@ pub(super) fn meeting_type(types: &[DataType]) -> Option<DataType> {
         DataType::Float32 | DataType::Float64 | DataType::Boolean => Some(each.clone()),
         _ => None,
     };
+    let mut known = types.iter().filter(|each| !each.is_null());
+    if known.next().is_none_or(|first| known.all(|each| each == first)) {
+        return None;
+    }
     types.iter().find_map(candidate).filter(|to| types.iter().any(|from| needs_cast(from, to)))
 }
 
 pub(super) fn needs_cast(from: &DataType, to: &DataType) -> bool {
     match to {
         DataType::Timestamp(..) => {
-            from.is_string() || matches!(from, DataType::Date32 | DataType::Date64)
+            from.is_string()
+                || matches!(
+                    from,
+                    DataType::Date32
+                        | DataType::Date64
+                        | DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, _)
+                )
         }
         // `dbt_is_deleted` is text.
         DataType::Boolean => from.is_string(),
@@ -53,8 +64,15 @@ fn types_of(operands: &[&mut Expr], columns: &DFSchema) -> Vec<DataType> {
 /// Casts `value`, of type `from`, if it needs that to meet `to`.
 pub(super) fn meet(value: &mut Expr, from: &DataType, to: &DataType, columns: &DFSchema) {
     if needs_cast(from, to) {
+        let to = match (from, to) {
+            (DataType::Timestamp(_, zone), DataType::Timestamp(unit, _)) => {
+                &DataType::Timestamp(*unit, zone.clone())
+            }
+            _ => to,
+        };
         prepare_cast(value, to, columns);
-        *value = cast(std::mem::take(value), to.clone());
+        let convert = if functions::is_finer(from, to) { functions::finer } else { cast };
+        *value = convert(std::mem::take(value), to.clone());
     }
 }
 

@@ -68,12 +68,13 @@ fn compare_with_number(sides: [&mut Expr; 2], schema: &DFSchema) {
     }
 }
 
-/// A whole number added to a date is days, and added to a timestamp, as in ClickHouse, seconds.
+/// A whole number added to a date is days, and a number added to a timestamp, as in ClickHouse, seconds.
 fn later_by_number(raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
     use DataType::*;
     let is_whole = |number: &DataType| number.is_integer() || matches!(number, Decimal128(_, 0));
     let operator = if raw.op == BinaryOperator::Plus { Operator::Plus } else { Operator::Minus };
-    let time = raw.right.get_type(schema).ok().filter(is_whole).map(|_| raw.left.get_type(schema));
+    let number = raw.right.get_type(schema).ok().filter(DataType::is_numeric);
+    let time = number.as_ref().map(|_| raw.left.get_type(schema));
     Ok(PlannerResult::Planned(match time {
         Some(Ok(Timestamp(..))) => {
             let second = lit(ScalarValue::new_interval_mdn(0, 0, 1_000_000_000));
@@ -83,7 +84,7 @@ fn later_by_number(raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResul
                 functions::repeated_interval().call(vec![raw.right, second]),
             )
         }
-        Some(Ok(Date32)) => {
+        Some(Ok(Date32)) if number.as_ref().is_some_and(is_whole) => {
             let days = binary_expr(cast(raw.left, Int32), operator, cast(raw.right, Int32));
             functions::convert(days, Date32, false)
         }

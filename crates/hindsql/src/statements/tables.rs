@@ -10,7 +10,7 @@ use hindsql_sql::{
     Engine, Existing, FrontEnd, Insert, TableDefinition, TableName, with_default_meanings,
 };
 use hindsql_store::{
-    Kind, NewTable, PlainWrite, TableSchema, TableState, Transaction, WriteMode,
+    Column, Kind, NewTable, PlainWrite, TableSchema, TableState, Transaction, WriteMode,
     merge_age_property, plan_write, same_name,
 };
 
@@ -60,7 +60,7 @@ impl Execution {
             }
             Some((query, _)) if columns.is_empty() => {
                 let rows = front_end.query(query).await?;
-                (schema_of_rows(&rows, engine.as_ref())?, rows)
+                (schema_of_rows(front_end.columns_of(&rows)?, engine.as_ref())?, rows)
             }
             query => {
                 let columns =
@@ -154,16 +154,16 @@ impl Execution {
 }
 
 /// A query's columns are nullable, except those that a replacing table cannot do without.
-fn schema_of_rows(rows: &LogicalPlan, engine: Option<&Engine>) -> Result<TableSchema> {
-    let schema = TableSchema::for_rows(rows.schema().as_arrow())?;
-    let Some(engine) = engine.filter(|engine| engine.replaces) else { return Ok(schema) };
+fn schema_of_rows(mut columns: Vec<Column>, engine: Option<&Engine>) -> Result<TableSchema> {
+    let Some(engine) = engine.filter(|engine| engine.replaces) else {
+        return TableSchema::new(columns);
+    };
     let mut required: Vec<_> = engine.version.iter().chain(&engine.marker).cloned().collect();
     for part in
         engine.order_by.iter().filter(|_| !matches!(engine::allows_nullable_key(engine), Ok(true)))
     {
         required.extend(hindsql_sql::names_in(part)?);
     }
-    let mut columns = schema.columns().to_vec();
     for column in &mut columns {
         column.nullable = !required.iter().any(|name| same_name(name, &column.name));
     }

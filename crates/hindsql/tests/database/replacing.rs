@@ -48,6 +48,11 @@ async fn the_last_row_of_the_source_wins_however_parallel_the_plan() {
                 .to_owned(),
             0,
         ),
+        (
+            "SELECT * FROM (SELECT * FROM events ORDER BY seq DESC) JOIN keys USING (k)".to_owned(),
+            0,
+        ),
+        ("SELECT 0, 7 UNION ALL (SELECT * FROM events ORDER BY seq DESC)".to_owned(), 0),
         ("SELECT * FROM events ORDER BY seq DESC".to_owned(), 0),
         ("SELECT k, seq FROM events ORDER BY -seq".to_owned(), 0),
     ];

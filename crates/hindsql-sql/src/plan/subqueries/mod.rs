@@ -145,11 +145,13 @@ fn rewrite(node: LogicalPlan, names: &Names) -> Result<Transformed<LogicalPlan>>
                 (Outer::new(input.clone(), names), NamePreserver::new(&other));
             let replace = |expression: Expr| {
                 let name = preserver.save(&expression);
-                Ok(name.restore(outer.replace_subqueries(expression)?))
+                Ok(Transformed::yes(name.restore(outer.replace_subqueries(expression)?)))
             };
-            let expressions =
-                other.expressions().into_iter().map(replace).collect::<Result<_>>()?;
-            other.with_new_exprs(expressions, vec![outer.into_plan()])?
+            let node = other.map_expressions(replace)?.data;
+            let mut input = Some(outer.into_plan());
+            node.map_children(|old| Ok(Transformed::yes(input.take().unwrap_or(old))))?
+                .data
+                .recompute_schema()?
         }
     };
     only_columns(rewritten, schema.columns()).map(Transformed::yes)

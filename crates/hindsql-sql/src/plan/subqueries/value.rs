@@ -5,10 +5,10 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ScalarValue, plan_err};
 use datafusion::error::Result;
-use datafusion::functions_aggregate::expr_fn::{bool_or, count, first_value, max};
+use datafusion::functions_aggregate::expr_fn::{bool_or, count, first_value, max, min};
 use datafusion::logical_expr::expr::{SetComparison, SetQuantifier};
 use datafusion::logical_expr::{
-    Aggregate, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, binary_expr, lit, not,
+    Aggregate, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, not,
     scalar_subquery, when,
 };
 
@@ -30,6 +30,8 @@ fn only_column(subquery: &LogicalPlan) -> Result<Expr> {
         all => plan_err!("this subquery must return one column, not {}", all.len()),
     }
 }
+
+type Extreme = fn(Expr) -> Expr;
 
 fn unknown() -> Expr {
     lit(ScalarValue::Boolean(None))
@@ -53,8 +55,11 @@ impl<'a> Outer<'a> {
                 Expr::InSubquery(test) => {
                     (self.contains(&test.subquery.subquery, *test.expr)?, test.negated)
                 }
-                Expr::SetComparison(test) => {
-                    (self.compare(&test)?, test.quantifier == SetQuantifier::All)
+                Expr::SetComparison(SetComparison { expr, subquery, op, quantifier }) => {
+                    // It holds for all rows if its opposite holds for none.
+                    let is_all = quantifier == SetQuantifier::All;
+                    let op = if is_all { op.negate() } else { Some(op) };
+                    (self.holds_for_any(&subquery.subquery, *expr, op)?, is_all)
                 }
                 other => return Ok(Transformed::no(other)),
             };
@@ -63,22 +68,17 @@ impl<'a> Outer<'a> {
         Ok(expression.transform_up(replace)?.data)
     }
 
-    /// `subquery` for each value of the outer columns that it uses, and of `also`.
-    fn keyed(&self, subquery: &LogicalPlan, also: Option<Expr>) -> Result<(Keyed, Vec<Expr>)> {
+    /// `subquery` for each value of the outer columns that it uses.
+    fn keyed(&self, subquery: &LogicalPlan) -> Result<(Keyed, Vec<Expr>)> {
         // Any others belong to a query further out, which binds them in its turn.
         let own = outer_columns(subquery)
             .into_iter()
             .filter(|column| self.rows.schema().has_column(column));
-        let values: Vec<_> = own.map(Expr::Column).chain(also).collect();
+        let values: Vec<_> = own.map(Expr::Column).collect();
         if values.is_empty() {
             return Ok((Keyed { plan: subquery.clone(), keys: Vec::new(), rank: None }, values));
         }
-        let is_in_rows = values
-            .iter()
-            .flat_map(Expr::column_refs)
-            .all(|column| self.rows.schema().has_column(column));
-        let keys =
-            Keys::new(if is_in_rows { &self.rows } else { &self.extended }, values, self.names)?;
+        let keys = Keys::new(&self.rows, values, self.names)?;
         Ok((keys.flatten(subquery)?, keys.values))
     }
 
@@ -110,21 +110,21 @@ impl<'a> Outer<'a> {
     fn scalar(&mut self, subquery: &LogicalPlan) -> Result<Expr> {
         let value = only_column(subquery)?;
         let calls = vec![first_value(value, Vec::new()), count(lit(1))];
-        Ok(only_row(self.aggregated(self.keyed(subquery, None)?, calls)?))
+        Ok(only_row(self.aggregated(self.keyed(subquery)?, calls)?))
     }
 
     fn exists(&mut self, subquery: &LogicalPlan) -> Result<Expr> {
-        let (mut rows, values) = self.keyed(subquery, None)?;
+        let (mut rows, values) = self.keyed(subquery)?;
         if values.is_empty() {
             rows.plan = LogicalPlanBuilder::new(rows.plan).limit(0, Some(1))?.build()?;
         }
         Ok(self.aggregated((rows, values), vec![bool_or(lit(true))])?.remove(0).is_not_null())
     }
 
-    /// `sought IN (subquery)`: if it is not found, but either side has a NULL, that is unknown.
+    /// `sought IN (subquery)`.
     fn contains(&mut self, subquery: &LogicalPlan, sought: Expr) -> Result<Expr> {
         let value = only_column(subquery)?;
-        let (rows, values) = self.keyed(subquery, None)?;
+        let (rows, values) = self.keyed(subquery)?;
         let (listed, columns) =
             self.names.give(rows.keys.into_iter().map(Expr::Column).chain([value.clone()]));
         let known =
@@ -140,26 +140,41 @@ impl<'a> Outer<'a> {
             values.into_iter().chain([sought.clone()]).zip(columns),
         )?;
 
-        let has_null =
-            self.aggregated(self.keyed(subquery, None)?, vec![bool_or(value.is_null())])?.remove(0);
-        when(found.is_not_null(), lit(true))
-            .when(has_null.clone().is_null(), lit(false))
-            .when(has_null.or(sought.is_null()), unknown())
-            .otherwise(lit(false))
+        self.unless_unknown(found.is_not_null(), subquery, sought)
     }
 
-    /// Whether the comparison holds for any row; under `ALL`, whether it fails for any.
-    fn compare(&mut self, test: &SetComparison) -> Result<Expr> {
-        let subquery = &test.subquery.subquery;
-        let (rows, values) = self.keyed(subquery, Some((*test.expr).clone()))?;
-        let own = rows.keys.last().cloned().map(Expr::Column).unwrap_or_default();
-        let holds = binary_expr(own, test.op, only_column(subquery)?);
-        let holds = if test.quantifier == SetQuantifier::All { not(holds) } else { holds };
-        let strength =
-            when(holds.clone(), lit(2)).when(holds.is_null(), lit(1)).otherwise(lit(0))?;
-        let strongest = self.aggregated((rows, values), vec![max(strength)])?.remove(0);
-        when(strongest.clone().eq(lit(2)), lit(true))
-            .when(strongest.eq(lit(1)), unknown())
+    /// `own operator ANY (subquery)`. Except for `=`, the least and the greatest value decide.
+    fn holds_for_any(
+        &mut self,
+        subquery: &LogicalPlan,
+        own: Expr,
+        operator: Option<Operator>,
+    ) -> Result<Expr> {
+        use Operator::*;
+        let (operator, extremes): (_, &[Extreme]) = match operator {
+            Some(Eq) => return self.contains(subquery, own),
+            Some(NotEq) => (NotEq, &[min, max]),
+            Some(above @ (Gt | GtEq)) => (above, &[min]),
+            Some(below @ (Lt | LtEq)) => (below, &[max]),
+            _ => return plan_err!("ANY and ALL take =, <>, <, <=, > or >="),
+        };
+        let mut holds = lit(false);
+        for extreme in extremes {
+            let value = self
+                .aggregated(self.keyed(subquery)?, vec![extreme(only_column(subquery)?)])?
+                .remove(0);
+            holds = holds.or(binary_expr(own.clone(), operator, value));
+        }
+        self.unless_unknown(holds, subquery, own)
+    }
+
+    /// True if `holds`. Otherwise false, unless the subquery has rows and it or `own` has a NULL.
+    fn unless_unknown(&mut self, holds: Expr, subquery: &LogicalPlan, own: Expr) -> Result<Expr> {
+        let has_null = vec![bool_or(only_column(subquery)?.is_null())];
+        let has_null = self.aggregated(self.keyed(subquery)?, has_null)?.remove(0);
+        when(holds, lit(true))
+            .when(has_null.clone().is_null(), lit(false))
+            .when(has_null.or(own.is_null()), unknown())
             .otherwise(lit(false))
     }
 }
