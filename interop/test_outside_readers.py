@@ -68,7 +68,7 @@ def assert_agree(db, read, table, rows, where="true"):
 def extract(day, columns="", id_type="INT"):
     """Each day one key in fifty changes, and one goes missing until the next."""
     return f"""SELECT value::{id_type} AS id, 'plan ' || (value + {day}) // 50 AS plan {columns}
-        FROM generate_series(1, 1000) WHERE value <> {day}"""
+        FROM generate_series(1, 1000) series(value) WHERE value <> {day}"""
 
 
 def take_runs(db, days, hard_deletes="invalidate"):
@@ -105,7 +105,7 @@ def test_schema_changes(db, read):
 
 
 def test_plain_tables(db, read):
-    db.sql("""CREATE TABLE t AS SELECT value::UBIGINT AS id, 'a' AS "odd name" FROM generate_series(1, 200000);
+    db.sql("""CREATE TABLE t AS SELECT value::UBIGINT AS id, 'a' AS "odd name" FROM generate_series(1, 200000) series(value);
         DELETE FROM t WHERE id % 100 = 0 OR id BETWEEN 70000 AND 80000;
         UPDATE t SET "odd name" = 'b' WHERE id = 7""")
     assert_agree(db, read, "t", 188100)

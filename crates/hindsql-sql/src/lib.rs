@@ -11,6 +11,7 @@
 
 mod files;
 mod functions;
+mod json;
 mod parse;
 mod plan;
 mod session;
@@ -22,6 +23,6 @@ pub use parse::{
     Alteration, ColumnDefinition, Engine, Existing, Insert, Merge, ObjectKind, Placement, Script,
     SourceQuery, Statement, TableDefinition, TableName, Target, is_zero, parse_query,
 };
-pub use plan::{Catalog, Changed, FrontEnd, Reading, names_in};
+pub use plan::{Catalog, Changed, FrontEnd, Reading, function_names, names_in};
 pub use session::{is_final, new_session, set, with_default_meanings};
 pub use settings::flag;

@@ -35,6 +35,7 @@ pub fn new_session(database: &str, runtime: Arc<RuntimeEnv>, threads: usize) -> 
         .with_option_extension(DialectSettings::default());
     let options = config.options_mut();
     options.sql_parser.parse_float_as_decimal = true;
+    options.sql_parser.collect_spans = true;
     options.sql_parser.enable_ident_normalization = false;
     "nulls_last".clone_into(&mut options.sql_parser.default_null_ordering);
     // The order of a subquery decides which row of a key a replacing table keeps.
@@ -70,24 +71,48 @@ pub fn is_final(session: &SessionState) -> bool {
 pub fn with_default_meanings(session: &SessionState) -> Result<Cow<'_, SessionState>> {
     let mut session = Cow::Borrowed(session);
     if dialect(&session).integer_division {
-        set(session.to_mut(), "integer_division", "false")?;
+        set(session.to_mut(), "integer_division", None)?;
     }
     Ok(session)
 }
 
-/// Carries out `SET name = value`.
-pub fn set(session: &mut SessionState, name: &str, value: &str) -> Result<()> {
-    const SETTINGS: [&str; 3] = [FINAL, "integer_division", "threads"];
+/// Carries out `SET name = value` or, with no value, `RESET name`.
+pub fn set(session: &mut SessionState, name: &str, value: Option<&str>) -> Result<()> {
+    const SETTINGS: [&str; 5] =
+        [FINAL, "default_null_order", "integer_division", "threads", "timezone"];
     let options = session.config_mut().options_mut();
-    match (name.to_lowercase().as_str(), value) {
-        (FINAL, _) => options.set("hindsql.is_final", &flag(name, value)?.to_string()),
-        ("integer_division", _) => {
-            options.set("hindsql.integer_division", &flag(name, value)?.to_string())
+    let flag =
+        |default| value.map_or(Ok(default), |value| flag(name, value)).map(|flag| flag.to_string());
+    match (name.to_lowercase().as_str(), value.map(str::to_lowercase).as_deref()) {
+        (FINAL, _) => options.set("hindsql.is_final", &flag(true)?),
+        ("integer_division", _) => options.set("hindsql.integer_division", &flag(false)?),
+        ("default_null_order", order) => {
+            let order = match order.unwrap_or("nulls_last").replace(' ', "_").as_str() {
+                "nulls_first" => "nulls_first",
+                "nulls_last" => "nulls_last",
+                "nulls_first_on_asc_last_on_desc" => "nulls_min",
+                "nulls_last_on_asc_first_on_desc" => "nulls_max",
+                other => {
+                    return plan_err!(
+                        "{name} takes nulls_first, nulls_last, nulls_first_on_asc_last_on_desc or nulls_last_on_asc_first_on_desc, not {other}"
+                    );
+                }
+            };
+            options.set("datafusion.sql_parser.default_null_ordering", order)
         }
-        ("threads", count) if count.parse().is_ok_and(|count: u16| (1..=1024).contains(&count)) => {
-            options.set("datafusion.execution.target_partitions", count)
+        ("threads", Some(count))
+            if !count.parse().is_ok_and(|count: u16| (1..=1024).contains(&count)) =>
+        {
+            plan_err!("threads takes a number from 1 to 1024, not {count}")
         }
-        ("threads", _) => plan_err!("threads takes a number from 1 to 1024, not {value}"),
-        _ => check_hint(name, value, &SETTINGS),
+        // To DataFusion, none means one a core.
+        ("threads", count) => {
+            options.set("datafusion.execution.target_partitions", count.unwrap_or("0"))
+        }
+        ("timezone", None | Some("utc" | "etc/utc" | "gmt")) => Ok(()),
+        ("timezone", _) => {
+            plan_err!("the session's time zone is always UTC; convert a time with AT TIME ZONE")
+        }
+        _ => check_hint(name, value.unwrap_or("true"), &SETTINGS),
     }
 }

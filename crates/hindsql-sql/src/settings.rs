@@ -8,8 +8,8 @@ use hindsql_store::suggest;
 pub(crate) const FINAL: &str = "final";
 pub(crate) const PARTIAL_UPDATE: &str = "partial_update";
 
-/// They tune how ClickHouse runs a statement, or ask it to wait for what is always done at once here.
-const HINTS: [&str; 27] = [
+/// They tune how ClickHouse or DuckDB runs a statement, or ask it to wait for what is always done at once here.
+const HINTS: [&str; 29] = [
     "allow_experimental_lightweight_delete",
     "allow_experimental_lightweight_update",
     "alter_sync",
@@ -17,6 +17,7 @@ const HINTS: [&str; 27] = [
     "do_not_merge_across_partitions_select_final",
     "enable_analyzer",
     "enable_lightweight_update",
+    "enable_progress_bar",
     "insert_quorum",
     "lightweight_deletes_sync",
     "log_comment",
@@ -33,6 +34,7 @@ const HINTS: [&str; 27] = [
     "optimize_on_insert",
     "optimize_read_in_order",
     "optimize_trivial_count_query",
+    "preserve_insertion_order",
     "select_sequential_consistency",
     "use_query_cache",
     "use_skip_indexes_if_final",

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::TryStreamExt;
 
 use crate::tasks::in_parallel;
 use crate::{
-    Change, Changes, FileWriter, Group, Kind, RowOrder, Table, TableSchema, TableState, TableWrite,
-    Transaction,
+    Change, Changes, FileWriter, Group, Index, Kind, RowOrder, Table, TableSchema, TableState,
+    TableWrite, Transaction,
 };
 
 /// A table to make, in place of whatever its folder holds.
@@ -57,12 +57,14 @@ pub enum WriteMode {
 }
 
 /// A write to a plain table. It returns one count, of the rows that it was given.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct PlainWrite {
     /// The table.
     pub table: Table,
     /// What to do.
     pub mode: WriteMode,
+    /// Runs the queries that check its unique keys.
+    pub session: Arc<SessionState>,
 }
 
 impl WriteMode {
@@ -137,6 +139,12 @@ async fn write_partition(
     Ok((writer, count))
 }
 
+impl fmt::Debug for PlainWrite {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 impl fmt::Display for PlainWrite {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} {}", self.mode.operation(), self.table.folder())
@@ -165,10 +173,15 @@ impl TableWrite for PlainWrite {
     ) -> Result<Vec<u64>> {
         let workers = context.session_config().target_partitions();
         let mut transaction = self.mode.clone().begin(&self.table, Kind::Table, workers)?;
-        if let WriteMode::Insert { reads_table: false, .. } = self.mode {
+        let has_keys = transaction.state().indexes()?.iter().any(Index::is_unique);
+        if matches!(self.mode, WriteMode::Insert { reads_table: false, .. }) && !has_keys {
             transaction = transaction.only_appending();
         }
-        let work = self.write(&mut transaction, input).await;
+        let before = has_keys.then(|| transaction.state().clone());
+        let mut work = self.write(&mut transaction, input).await;
+        if work.is_ok() && has_keys {
+            work = transaction.check_unique(&self.session, before.as_ref()).await.and(work);
+        }
         Ok(vec![transaction.finish(self.mode.operation(), work).await?])
     }
 }

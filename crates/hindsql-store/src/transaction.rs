@@ -346,8 +346,10 @@ impl Transaction {
     /// Puts the appended files on top of `latest`, if they mean the same there.
     fn move_append_to(&mut self, latest: Option<Arc<TableState>>) -> bool {
         let (Some(base), Some(latest)) = (&self.base, latest) else { return false };
-        let same_table =
-            |other: &TableState| (&other.id, &other.schema) == (&base.id, &base.schema);
+        let same_table = |other: &TableState| {
+            let keys = |state: &TableState| state.properties.get(crate::Index::PROPERTY).cloned();
+            (&other.id, &other.schema, keys(other)) == (&base.id, &base.schema, keys(base))
+        };
         if !same_table(&latest) || !same_table(&self.state) {
             return false;
         }

@@ -22,6 +22,8 @@ use crate::system::{self, QueryLog};
 pub(crate) const DEFAULT_SCHEMA: &str = "main";
 /// File systems refuse longer names.
 const MAX_FOLDER_BYTES: usize = 255;
+/// Where temporary tables are in their own store. No schema's folder can be named so.
+const TEMPORARY_FOLDER: &str = "temp.main";
 const CONCURRENT_READS: usize = 16;
 
 /// A table, view or snapshot at one version.
@@ -38,6 +40,8 @@ pub(crate) struct Catalog {
     /// Kept so that each table's log is read only as far as it has grown.
     tables: Mutex<HashMap<Path, Table>>,
     query_log: Arc<QueryLog>,
+    /// Temporary tables and views, in memory. They hide others of their names.
+    temporary: Storage,
 }
 
 /// The folder for a name: in lower case, with anything that a path or a URL could misread as `~`
@@ -80,7 +84,15 @@ fn schema_marker(folder: Path) -> Path {
 
 impl Catalog {
     pub fn new(name: &str, storage: Storage) -> Self {
-        Self { name: name.to_owned(), storage, tables: Mutex::default(), query_log: Arc::default() }
+        let temporary =
+            Storage { store: Arc::new(object_store::memory::InMemory::new()), ..storage.clone() };
+        Self {
+            name: name.to_owned(),
+            storage,
+            temporary,
+            tables: Mutex::default(),
+            query_log: Arc::default(),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -103,12 +115,43 @@ impl Catalog {
         }
     }
 
+    fn storage_of(&self, folder: &Path) -> &Storage {
+        if folder.as_ref().starts_with(TEMPORARY_FOLDER) { &self.temporary } else { &self.storage }
+    }
+
+    /// Whether `name` is `temp.main.t`, or `temp.t` with no schema of that name.
+    async fn is_temporary(&self, name: &TableName) -> Result<bool> {
+        let says_so = |part: &String| same_name(part, TableName::TEMPORARY);
+        Ok(match (&name.database, &name.schema) {
+            (Some(database), Some(schema)) => {
+                says_so(database) && same_name(schema, DEFAULT_SCHEMA)
+            }
+            (None, Some(schema)) => {
+                says_so(schema)
+                    && !same_name(schema, &self.name)
+                    && !self.has_schema(schema).await?
+            }
+            _ => false,
+        })
+    }
+
+    fn temporary_folder(name: &TableName) -> Result<Path> {
+        Ok(Path::parse(format!("{TEMPORARY_FOLDER}/{}", folder_name(&name.table)?))?)
+    }
+
+    /// `name` as a new one for `table`, which stays temporary if it is.
+    pub fn beside(&self, table: &Table, name: &TableName) -> TableName {
+        let [database, schema] =
+            [TableName::TEMPORARY, DEFAULT_SCHEMA].map(|part| Some(part.to_owned()));
+        match table.folder().as_ref().starts_with(TEMPORARY_FOLDER) {
+            true => TableName { database, schema, ..name.clone() },
+            false => name.clone(),
+        }
+    }
+
     fn table_in(&self, folder: Path) -> Table {
-        let mut tables = self.tables.lock();
-        tables
-            .entry(folder.clone())
-            .or_insert_with(|| Table::new(self.storage.clone(), folder))
-            .clone()
+        let (mut tables, storage) = (self.tables.lock(), self.storage_of(&folder));
+        tables.entry(folder.clone()).or_insert_with(|| Table::new(storage.clone(), folder)).clone()
     }
 
     /// The schema that `name` is in. `database.table`, as in DuckDB, and `default.table`, as in
@@ -128,6 +171,9 @@ impl Catalog {
     }
 
     async fn locate(&self, name: &TableName) -> Result<Table> {
+        if self.is_temporary(name).await? {
+            return Ok(self.table_in(Self::temporary_folder(name)?));
+        }
         let (schema, table) =
             (folder_name(self.schema_of(name).await?)?, folder_name(&name.table)?);
         Ok(self.table_in(Path::parse(format!("{schema}/{table}"))?))
@@ -135,13 +181,21 @@ impl Catalog {
 
     /// The folder in which to create `name`, and its last state, which may be a dropped table's.
     pub async fn place_for(&self, name: &TableName) -> Result<(Table, Option<Arc<TableState>>)> {
-        self.require_schema(self.schema_of(name).await?).await?;
+        if !self.is_temporary(name).await? {
+            self.require_schema(self.schema_of(name).await?).await?;
+        }
         let table = self.locate(name).await?;
         let state = table.latest().await?;
         Ok((table, state))
     }
 
     pub async fn find(&self, name: &TableName) -> Result<Option<Entry>> {
+        let temporary = self.tables.lock().get(&Self::temporary_folder(name)?).cloned();
+        if let Some(table) = temporary.filter(|_| name.schema.is_none())
+            && let Some(entry) = live_entry(table).await?
+        {
+            return Ok(Some(entry));
+        }
         live_entry(self.locate(name).await?).await
     }
 
@@ -149,8 +203,11 @@ impl Catalog {
         if let Some(entry) = self.find(name).await? {
             return Ok(entry);
         }
+        if self.is_temporary(name).await? {
+            return plan_err!("there is no temporary table {}", name.table);
+        }
         let schema = self.schema_of(name).await?;
-        if ["parquet", "csv"].iter().any(|ending| same_name(&name.table, ending)) {
+        if ["parquet", "csv", "json"].iter().any(|ending| same_name(&name.table, ending)) {
             return plan_err!(
                 "there is no table {name}; to read a file, put its path in single quotes: '{name}'"
             );
@@ -166,10 +223,14 @@ impl Catalog {
 
     /// Everything in `schema`, by name.
     pub async fn entries(&self, schema: &str) -> Result<Vec<Entry>> {
+        self.entries_in(schema_folder(schema)?).await
+    }
+
+    async fn entries_in(&self, folder: Path) -> Result<Vec<Entry>> {
         let mut folders = self
-            .storage
+            .storage_of(&folder)
             .store
-            .list_with_delimiter(Some(&schema_folder(schema)?))
+            .list_with_delimiter(Some(&folder))
             .await?
             .common_prefixes;
         folders.sort();
@@ -187,6 +248,8 @@ impl Catalog {
                 self.entries(&schema).await?.into_iter().map(|entry| (schema.clone(), entry)),
             );
         }
+        let temporary = self.entries_in(TEMPORARY_FOLDER.into()).await?;
+        all.extend(temporary.into_iter().map(|entry| (TableName::TEMPORARY.to_owned(), entry)));
         Ok(all)
     }
 

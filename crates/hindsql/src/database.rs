@@ -13,12 +13,13 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use futures::{Stream, StreamExt, TryStreamExt};
 use hindsql_sql::Script;
-use hindsql_store::{Storage, retry_conflicts};
+use hindsql_store::{Storage, TableState, retry_conflicts};
 use parking_lot::RwLock;
 
 use crate::catalog::Catalog;
+use crate::stack::{polled_with_room, with_room};
 use crate::statements::Execution;
-use crate::system::{Meter, Recording};
+use crate::system::{Meter, Progress, Recording};
 use crate::{Error, Result};
 
 /// How much of the machine a database may use.
@@ -47,12 +48,17 @@ pub struct Statement {
 impl Statement {
     /// The statements of `sql`, up to and including the first that does not parse.
     pub fn parse_all(sql: &str) -> Vec<Result<Self>> {
-        match Script::new(sql) {
+        with_room(|| match Script::new(sql) {
             Ok(script) => script
                 .map(|statement| Ok(statement.map(|(parsed, sql)| Self { parsed, sql })?))
                 .collect(),
             Err(error) => vec![Err(error.into())],
-        }
+        })
+    }
+
+    /// Whether `sql` is empty or ends in a semicolon, outside any quote or comment.
+    pub fn is_complete(sql: &str) -> bool {
+        Script::is_complete(sql)
     }
 }
 
@@ -85,8 +91,8 @@ impl Stream for Rows {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let next =
-            ready!(self.stream.poll_next_unpin(context)).map(|next| next.map_err(Error::from));
+        let next = ready!(with_room(|| self.stream.poll_next_unpin(context)))
+            .map(|next| next.map_err(Error::from));
         match (&next, &mut self.recording) {
             (Some(Ok(rows)), Some(recording)) => {
                 recording.record.result_rows += rows.num_rows() as u64
@@ -151,7 +157,7 @@ impl Database {
         let (log, now) = (self.catalog.query_log(), self.catalog.storage().now_millis());
         let mut recording =
             Box::new(Recording::start(log, sql, now, self.session.read().runtime_env()));
-        let mut output = self.run(parsed, &recording.meter).await;
+        let mut output = polled_with_room(self.run(parsed, &recording.meter)).await;
         match &mut output {
             Ok(Output::Rows(rows)) => rows.recording = Some(recording),
             Ok(Output::Done(rows)) => recording.record.written_rows = *rows,
@@ -162,7 +168,8 @@ impl Database {
 
     async fn run(&self, statement: &hindsql_sql::Statement, meter: &Arc<Meter>) -> Result<Output> {
         if let hindsql_sql::Statement::Set { name, value } = statement {
-            return self.set(name, value).map(|()| Output::Done(0));
+            hindsql_sql::set(Arc::make_mut(&mut self.session.write()), name, value.as_deref())?;
+            return Ok(Output::Done(0));
         }
         let attempt = || async {
             let session = SessionState::clone(&self.session.read());
@@ -171,8 +178,35 @@ impl Database {
         Ok(retry_conflicts(attempt).await?)
     }
 
+    /// That of the statement that started last, while it runs.
+    pub fn progress(&self) -> Progress {
+        self.catalog.query_log().progress()
+    }
+
+    /// The name of every table, view and snapshot, with those of its columns.
+    pub async fn columns_by_table(&self) -> Result<Vec<(String, Vec<String>)>> {
+        let describe = |state: &TableState| {
+            (
+                state.name.clone(),
+                state.schema.columns().iter().map(|column| column.name.clone()).collect(),
+            )
+        };
+        Ok(self
+            .catalog
+            .everything()
+            .await?
+            .iter()
+            .map(|(_, entry)| describe(&entry.state))
+            .collect())
+    }
+
+    /// The names of the functions that SQL can call, in order.
+    pub fn function_names(&self) -> Vec<String> {
+        hindsql_sql::function_names(&self.session.read()).into_iter().map(str::to_owned).collect()
+    }
+
     /// Changes a setting, as `SET name = value` does.
     pub fn set(&self, name: &str, value: &str) -> Result<()> {
-        Ok(hindsql_sql::set(Arc::make_mut(&mut self.session.write()), name, value)?)
+        Ok(hindsql_sql::set(Arc::make_mut(&mut self.session.write()), name, Some(value))?)
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use datafusion::arrow::error::ArrowError;
+use datafusion::common::Span;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use hindsql_store::StoreError;
@@ -29,12 +30,48 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    place: Option<Place>,
+}
+
+/// Some characters of the SQL that was parsed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Place {
+    /// From 1.
+    pub line: usize,
+    /// In characters, from 1.
+    pub column: usize,
+    /// How many characters.
+    pub length: usize,
+}
+
+impl Place {
+    fn of(Span { start, end }: Span) -> Option<Self> {
+        let length =
+            if start.line == end.line { end.column.saturating_sub(start.column) } else { 1 };
+        let [line, column, length] = [start.line, start.column, length].map(|count| count as usize);
+        (line > 0 && column > 0).then_some(Self { line, column, length })
+    }
+
+    /// The parser gives it only in its message.
+    fn in_message(message: &str) -> Option<Self> {
+        let (before, place) = message.rsplit_once(" at Line: ")?;
+        let (line, column) = place.split_once(", Column: ")?;
+        let length = before.rsplit_once("found: ").map_or(1, |(_, token)| token.chars().count());
+        let [line, column] =
+            [line, column].map(|count| count.parse().ok().filter(|&count| count > 0));
+        Some(Self { line: line?, column: column?, length })
+    }
 }
 
 impl Error {
     /// What can be done about it.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// The text at fault, if that is one place.
+    pub fn place(&self) -> Option<Place> {
+        self.place
     }
 }
 
@@ -52,17 +89,23 @@ impl From<DataFusionError> for Error {
     }
 }
 
+const NO_SIGNATURE: &str = "No function matches the given name and argument types '";
+
 /// `error` without the layers that only say which part of DataFusion it passed through.
 fn describe(error: &DataFusionError) -> Error {
     use DataFusionError::*;
     let (kind, message) = match error {
         Context(context, cause) => {
-            let is_layer = ["type_coercion", "subqueries"].contains(&context.as_str())
+            let is_layer = ["type_coercion", "subqueries", "resolve_grouping_function"].contains(&context.as_str())
                 || context.starts_with("Optimizer rule");
             let cause = describe(cause);
             if is_layer { return cause } else { (cause.kind, format!("{context}: {cause}")) }
         }
-        Diagnostic(_, cause) => return describe(cause),
+        Diagnostic(note, cause) => {
+            let cause = describe(cause);
+            let is_elsewhere = note.message == crate::statements::IN_STORED_TEXT;
+            return Error { place: cause.place.filter(|_| !is_elsewhere).or(note.span.and_then(Place::of)), ..cause };
+        }
         Shared(cause) => return describe(cause),
         Collection(causes) if !causes.is_empty() => return describe(&causes[0]),
         External(cause) => match (cause.downcast_ref(), cause.downcast_ref()) {
@@ -74,7 +117,7 @@ fn describe(error: &DataFusionError) -> Error {
         },
         SQL(cause, _) => match &**cause {
             ParserError::TokenizerError(text) | ParserError::ParserError(text) => {
-                (ErrorKind::Invalid, format!("syntax error: {text}"))
+                return Error { kind: ErrorKind::Invalid, message: format!("syntax error: {text}"), place: Place::in_message(text) };
             }
             ParserError::RecursionLimitExceeded => {
                 (ErrorKind::Invalid, "the statement is nested too deeply".to_owned())
@@ -97,9 +140,15 @@ fn describe(error: &DataFusionError) -> Error {
             ErrorKind::Invalid,
             "a subquery cannot use the outer query's columns here; select its value first, and use that".to_owned(),
         ),
+        Plan(text) if let Some((_, call)) = text.split_once(NO_SIGNATURE) => {
+            let call = call.split('\'').next().unwrap_or(call);
+            let reason = text.split_once("Error during planning: ").filter(|_| text.contains("user-defined coercion failed"));
+            let reason = reason.and_then(|(_, reason)| reason.split(". No function").next()?.rsplit("planning: ").next());
+            (ErrorKind::Invalid, reason.map_or_else(|| format!("there is no function {call}; cast its arguments"), str::to_owned))
+        }
         Internal(text) => (ErrorKind::Internal, format!("internal error: {text}")),
         ExecutionJoin(cause) => (ErrorKind::Internal, format!("internal error: {cause}")),
         _ => (ErrorKind::Invalid, error.message().into_owned()),
     };
-    Error { kind, message }
+    Error { kind, message, place: None }
 }

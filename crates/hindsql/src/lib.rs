@@ -24,11 +24,14 @@ mod database;
 mod engine;
 mod error;
 mod report;
+mod stack;
 mod statements;
 mod system;
 
 pub use database::{Database, Options, Output, Rows, Statement};
 pub use datafusion::arrow;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Place, Result};
 pub use hindsql_sql::text;
 pub use hindsql_store::{Clock, IdSource, Storage};
+pub use stack::STACK_BYTES;
+pub use system::Progress;

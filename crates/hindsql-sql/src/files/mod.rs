@@ -3,35 +3,84 @@
 //! A snapshot takes a missing row for a deleted one, so a reader here must fail rather than return
 //! fewer rows: a pattern that matches nothing, a file cut short and an unclosed quote are errors.
 
+mod bytes;
 mod copy;
 mod csv;
+mod json;
+mod options;
 mod parquet;
+mod paths;
+mod table;
+pub(crate) mod values;
 
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Packing;
 pub use copy::{CopyOptions, copy_to};
+use datafusion::arrow::array::StringViewArray;
 use datafusion::catalog::TableProvider;
-use datafusion::common::{exec_datafusion_err, not_impl_err, plan_datafusion_err, plan_err};
+use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use futures::{Stream, TryStreamExt};
-use hindsql_store::tasks;
+use hindsql_store::{same_name, tasks};
+pub(crate) use options::{Items, Options, items_of};
+pub(crate) use paths::Found;
+use table::{FileTable, Source};
+
+pub(crate) const FILENAME: &str = "filename";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
     Parquet,
     Csv,
+    Json,
 }
 
 impl Format {
-    /// The format that a path's ending stands for.
-    pub fn of(path: impl AsRef<Path>) -> Option<Self> {
-        match path.as_ref().extension()?.to_str()?.to_lowercase().as_str() {
+    pub fn named(name: &str) -> Option<Self> {
+        match name.to_lowercase().as_str() {
             "parquet" | "pq" => Some(Self::Parquet),
             "csv" | "tsv" => Some(Self::Csv),
+            "json" | "jsonl" | "ndjson" => Some(Self::Json),
             _ => None,
         }
+    }
+
+    /// The format that a path's ending stands for.
+    pub fn of(path: impl AsRef<Path>) -> Option<Self> {
+        Self::named(Packing::of(path.as_ref()).1.extension()?.to_str()?)
+    }
+
+    /// The format that a table function reads.
+    pub fn read_by(function: &str) -> Option<Self> {
+        let name = function.to_lowercase().replace("parquet_scan", "read_parquet");
+        Self::named(name.strip_prefix("read_")?.trim_end_matches("_auto"))
+    }
+
+    pub fn reader(self) -> &'static str {
+        match self {
+            Self::Parquet => "read_parquet",
+            Self::Csv => "read_csv",
+            Self::Json => "read_json",
+        }
+    }
+}
+
+/// What a query might use of a table's columns.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Mentions {
+    /// Every identifier in it, in lower case.
+    pub names: HashSet<String>,
+    /// Whether it can reach a column without naming it, as `*` does.
+    pub takes_all: bool,
+}
+
+impl Mentions {
+    fn may_use(&self, column: &str) -> bool {
+        self.takes_all || self.names.contains(&column.to_lowercase())
     }
 }
 
@@ -41,8 +90,7 @@ pub(crate) struct FileSet {
     pub patterns: Vec<String>,
     /// By default, what the files' endings say.
     pub format: Option<Format>,
-    /// Names in lower case, and values.
-    pub options: Vec<(String, String)>,
+    pub options: Vec<(String, Items)>,
 }
 
 impl FileSet {
@@ -52,74 +100,87 @@ impl FileSet {
 
     /// The name by which a query knows the table, unless it gives another.
     pub fn stem(&self) -> String {
-        let first = self.patterns.first().map(Path::new).and_then(Path::file_stem);
-        first.map_or_else(|| "files".to_owned(), |stem| stem.to_string_lossy().into_owned())
+        let first = self.patterns.first().map(|pattern| Packing::of(Path::new(pattern)).1);
+        let stem = first.as_deref().and_then(Path::file_stem);
+        stem.map_or_else(|| "files".to_owned(), |stem| stem.to_string_lossy().into_owned())
     }
 
     /// The files that the patterns name; at least one for each.
-    pub fn expand(&self, directory: &Path) -> Result<Vec<PathBuf>> {
-        let paths = self.patterns.iter().map(|pattern| expand(directory, pattern));
-        Ok(paths.collect::<Result<Vec<_>>>()?.concat())
+    pub fn expand(&self, directory: &Path) -> Result<Vec<Found>> {
+        let found = self.patterns.iter().map(|pattern| paths::expand(directory, pattern));
+        Ok(found.collect::<Result<Vec<_>>>()?.concat())
     }
 
+    fn format_of(&self, files: &[Found]) -> Result<Format> {
+        let by_ending = files.first().and_then(|file| Format::of(&file.path));
+        let odd =
+            files.iter().find(|file| by_ending.is_none() || Format::of(&file.path) != by_ending);
+        match self.format.or(by_ending.filter(|_| odd.is_none())) {
+            Some(format) => Ok(format),
+            None => plan_err!(
+                "cannot tell the format of {} from its name; match files of one format, or use read_parquet(...), read_csv(...) or read_json(...)",
+                odd.map_or("", |odd| &odd.shown)
+            ),
+        }
+    }
+
+    /// The table, and whether its last column is a `filename` that `*` should leave out.
     pub async fn open(
         &self,
         session: &SessionState,
-        paths: Vec<PathBuf>,
-    ) -> Result<Arc<dyn TableProvider>> {
-        let by_ending = paths.first().and_then(Format::of);
-        let odd = paths.iter().find(|path| by_ending.is_none() || Format::of(path) != by_ending);
-        match (
-            self.format.or(by_ending),
-            odd.filter(|_| self.format.is_none()),
-            self.options.first(),
-        ) {
-            (_, Some(odd), _) => plan_err!(
-                "cannot tell the format of {} from its name; match only .parquet or only .csv files, or use read_parquet(...) or read_csv(...)",
-                odd.display()
-            ),
-            (Some(Format::Csv), ..) => csv::open(session, paths, &self.options).await,
-            (.., Some((option, _))) => not_impl_err!("read_parquet has no option {option}"),
-            _ => parquet::open(session, paths).await,
-        }
-    }
-}
+        files: Vec<Found>,
+        mentions: &Mentions,
+    ) -> Result<(Arc<dyn TableProvider>, bool)> {
+        let format = self.format_of(&files)?;
+        let mut options = Options::new(format.reader(), self.options.clone());
+        let filename =
+            options.text(&[FILENAME])?.and_then(|given| match crate::flag(FILENAME, &given) {
+                Ok(is_wanted) => is_wanted.then(|| FILENAME.to_owned()),
+                Err(_) => Some(given),
+            });
+        let (is_hive, hive_types) =
+            (options.flag(&["hive_partitioning"])?, options.types(&["hive_types"])?);
+        // Columns are always matched by name.
+        options.flag(&["union_by_name"])?;
+        let (paths, workers) = (
+            files.iter().map(|file| file.path.clone()).collect(),
+            session.config().target_partitions(),
+        );
+        let source = match format {
+            Format::Parquet => Source::Parquet(parquet::open(paths, options, workers).await?),
+            Format::Csv => Source::Text(csv::open(paths, options, mentions, workers).await?),
+            Format::Json => Source::Text(json::open(paths, options, workers).await?),
+        };
 
-/// The files that `pattern` names, in order of their paths; at least one.
-fn expand(directory: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
-    if pattern.contains("://") {
-        return not_impl_err!(
-            "{pattern} is not a file on this machine, and only those can be read"
-        );
+        let stored = source.schema();
+        let is_stored =
+            |name: &str| stored.fields().iter().any(|field| same_name(field.name(), name));
+        let mut of_paths = match is_hive {
+            Some(false) => Vec::new(),
+            _ => paths::partition_columns(&files, is_hive.is_some(), &hive_types)?,
+        };
+        let is_taken =
+            |name: &str| is_stored(name) || of_paths.iter().any(|(key, _)| same_name(key, name));
+        let is_implicit =
+            filename.is_none() && mentions.names.contains(FILENAME) && !is_taken(FILENAME);
+        if let Some(name) = filename.as_ref().filter(|name| is_taken(name)) {
+            return plan_err!(
+                "the files have a column {name} already; choose another name with filename = 'name'"
+            );
+        }
+        of_paths.retain(|(key, _)| !is_stored(key));
+        if let Some(name) = filename.or(is_implicit.then(|| FILENAME.to_owned())) {
+            let names = StringViewArray::from_iter_values(files.iter().map(|file| &file.shown));
+            of_paths.insert(if is_implicit { of_paths.len() } else { 0 }, (name, Arc::new(names)));
+        }
+        let uuids = if let Source::Parquet(parquet) = &source {
+            parquet.uuid_columns()
+        } else {
+            Vec::new()
+        };
+        let table = Arc::new(FileTable::new(source, files.len(), of_paths)?);
+        Ok((parquet::with_uuids_as_text(table, &uuids)?, is_implicit))
     }
-    let literal = directory.join(pattern);
-    if literal.is_dir() {
-        return plan_err!(
-            "{pattern} is a folder; name its files with a pattern such as '{}'",
-            Path::new(pattern).join("*.parquet").display()
-        );
-    }
-    // A file's name may itself hold `[` or `*`.
-    if literal.exists() {
-        return Ok(vec![literal]);
-    }
-    if !pattern.contains(['*', '?', '[']) {
-        return plan_err!("there is no file {}; check the path", literal.display());
-    }
-    let escaped = Path::new(&glob::Pattern::escape(&directory.to_string_lossy())).join(pattern);
-    // Hidden files are other programs' leftovers, or files still being written.
-    let visible =
-        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let matches = glob::glob_with(&escaped.to_string_lossy(), visible);
-    let matches = matches
-        .map_err(|cause| plan_datafusion_err!("{pattern} is not a valid pattern: {}", cause.msg))?;
-    let mut paths =
-        matches.collect::<Result<Vec<_>, _>>().map_err(|cause| exec_datafusion_err!("{cause}"))?;
-    paths.retain(|path| !path.is_dir());
-    if paths.is_empty() {
-        return plan_err!("no file matches {}; check the pattern", literal.display());
-    }
-    Ok(paths)
 }
 
 /// `work` of each of `items`, run on other tasks and returned in order.
@@ -132,13 +193,6 @@ fn in_order<I: Send + 'static, T: Send + 'static>(
         let work = work.clone();
         tasks::spawn(async move { work(item) })
     };
-    items.map_ok(spawn).try_buffered(workers)
-}
-
-fn parse_delimiter(value: &str) -> Result<u8> {
-    match value.as_bytes() {
-        br"\t" => Ok(b'\t'),
-        [single] if !b"\"\r\n".contains(single) => Ok(*single),
-        _ => plan_err!("the delimiter must be one ASCII character, not '{value}'"),
-    }
+    // One more than there are workers, so that none waits while the next item is read.
+    items.map_ok(spawn).try_buffered(workers + 1)
 }

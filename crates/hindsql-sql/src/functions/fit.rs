@@ -19,6 +19,7 @@ use hindsql_store::types::{sql_name, strict_cast, text_at};
 use hindsql_store::{Column, Domain, suggest};
 use uuid::Uuid;
 
+use super::casts::cast_values;
 use super::times;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -55,6 +56,7 @@ impl Fit {
 fn converted(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let convert = |values: ArrayRef| match to {
         DataType::Timestamp(..) | DataType::Date32 => times::to_time(&values, to),
+        _ if to.is_nested() && values.data_type().is_string() => cast_values(&values, to, false),
         _ => ColumnarValue::Array(values).cast_to(to, None)?.into_array(0),
     };
     let misfit =

@@ -1,85 +1,70 @@
 //! Functions of our own: those that users call, and those that rewrites put in.
 
 mod arg_extreme;
+mod calendar;
+mod carried;
+pub(crate) mod casts;
 mod checked;
 mod clickhouse;
+mod dates;
 mod finer;
 mod fit;
+mod json;
 mod kernels;
+mod lists;
+pub(crate) mod macros;
+mod numbers;
+mod overloads;
+mod printf;
+mod regexps;
+mod sums;
+mod texts;
+mod time_formats;
 mod times;
 
 use std::sync::Arc;
 
 pub(crate) use arg_extreme::arg_extreme;
+pub(crate) use carried::carried;
 pub(crate) use checked::checked;
 pub(crate) use clickhouse::to_uuid;
 use datafusion::arrow::array::{Array, AsArray, StringViewBuilder};
 use datafusion::arrow::compute::{cast, max};
-use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::catalog::TableFunction;
 use datafusion::common::exec_err;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::Expr;
 pub(crate) use finer::{finer, is_finer};
 pub(crate) use fit::Fit;
-use hindsql_store::types::{cast_exactly, strict_cast};
+use hindsql_store::types::strict_cast;
 use kernels::{shaped, unary};
+pub(crate) use numbers::canonical_float;
+pub(crate) use overloads::{is_whole, overload, overload_names, placeholders, resolve};
+pub(crate) use sums::exact_sum;
+pub(crate) use time_formats::TimeFormat;
 pub(crate) use times::{
-    clamp_to_nanoseconds, intervals, possible_seconds, repeated_interval, since_1970, span_length,
-    to_interval,
+    clamp_to_nanoseconds, intervals, is_span, scaled_span, since_1970, span_length, ticks_a_second,
 };
 use uuid::Uuid;
 
-use crate::text;
-
-/// The names of those that rewrites of the syntax tree call.
+/// The name of a function that rewrites of the syntax tree call.
 pub(crate) const IN_PLACE: &str = "in_place";
-pub(crate) const REPEATED_INTERVAL: &str = "repeated_interval";
 
 /// Adds the functions that SQL can name, in a database of this name.
 pub(crate) fn register(session: &mut SessionStateBuilder, database: &str) {
-    let scalars = clickhouse::scalars(database).into_iter().chain([
-        times::to_timestamp_ntz(),
-        repeated_interval(),
-        kernels::in_place(IN_PLACE),
-    ]);
+    let scalars = clickhouse::scalars(database)
+        .into_iter()
+        .chain([times::to_timestamp_ntz(), kernels::in_place(IN_PLACE)]);
     session.scalar_functions().get_or_insert_default().extend(scalars.map(Arc::new));
-    session
-        .aggregate_functions()
-        .get_or_insert_default()
-        .extend([true, false].map(arg_extreme).map(Arc::new));
+    session.aggregate_functions().get_or_insert_default().extend(
+        [arg_extreme(true), arg_extreme(false), exact_sum(), sums::exact_mean()].map(Arc::new),
+    );
     let numbers = TableFunction::new("numbers".to_owned(), Arc::new(clickhouse::Numbers));
     session
         .table_functions()
         .get_or_insert_default()
         .insert("numbers".to_owned(), Arc::new(numbers));
-}
-
-/// A value as it is printed.
-pub(crate) fn to_text(value: Expr) -> Expr {
-    unary("to_text", DataType::Utf8View, |values, _| {
-        let (formatter, mut texts) =
-            (text::formatter(values)?, StringViewBuilder::with_capacity(values.len()));
-        let mut text = String::new();
-        for row in 0..values.len() {
-            text.clear();
-            formatter.value(row).write(&mut text)?;
-            texts.append_option(values.is_valid(row).then_some(&text));
-        }
-        Ok(Arc::new(texts.finish()))
-    })
-    .call(vec![value])
-}
-
-/// A float rounded as DuckDB's cast to an integer rounds it.
-pub(crate) fn round_half_even(value: Expr) -> Expr {
-    unary("round_half_even", DataType::Float64, |values, _| {
-        let values = strict_cast(values, &DataType::Float64)?;
-        Ok(Arc::new(
-            values.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even),
-        ))
-    })
-    .call(vec![value])
 }
 
 /// The 16 bytes of a UUID in its usual text form.
@@ -105,11 +90,6 @@ pub(crate) fn convert(value: Expr, to: DataType, tries: bool) -> Expr {
         unary("convert", to, |values, to| strict_cast(values, to))
     };
     function.call(vec![value])
-}
-
-/// A struct, or a list of them, with its fields spelt as in `to`.
-pub(crate) fn respell_fields(value: Expr, to: DataType) -> Expr {
-    unary("respell_fields", to, cast_exactly).call(vec![value])
 }
 
 /// `value`, marked as one that may be NULL.

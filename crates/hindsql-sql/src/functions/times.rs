@@ -6,30 +6,48 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int64Array, IntervalMonthDayNanoArray,
 };
-use datafusion::arrow::compute::{binary, cast, nullif, try_binary};
+use datafusion::arrow::compute::{cast, nullif, try_binary};
 use datafusion::arrow::datatypes::{
     DataType, Date32Type, Decimal64Type, Decimal128Type, Float64Type, Int64Type,
     IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
 };
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::utils::take_function_args;
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ScalarUDF};
-use hindsql_store::types::{TIMESTAMP, cast_exactly, strict_cast, text_at};
+use hindsql_store::types::{TIMESTAMP, strict_cast, text_at};
 
-use super::{shaped, unary};
+use super::kernels::{kernel, shaped, unary};
 
-const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const YEARS_0_TO_9999: Range<f64> = -62_167_219_200.0..253_402_300_800.0;
 const DAY_NANOS: i64 = 86_400_000_000_000;
+
+/// `TIMESTAMPTZ`.
+pub(super) fn in_utc() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+}
+
+/// Whether it is an interval, or a difference of timestamps.
+pub(crate) fn is_span(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Interval(_) | DataType::Duration(_))
+}
+
+pub(crate) fn ticks_a_second(unit: TimeUnit) -> i64 {
+    match unit {
+        TimeUnit::Second => 1,
+        TimeUnit::Millisecond => 1000,
+        TimeUnit::Microsecond => 1_000_000,
+        TimeUnit::Nanosecond => 1_000_000_000,
+    }
+}
 
 /// Snowflake's: text, a date or a timestamp as a timestamp; a number as seconds since 1970.
 pub(super) fn to_timestamp_ntz() -> ScalarUDF {
     unary("to_timestamp_ntz", TIMESTAMP, to_time)
 }
 
-/// A number as `to`, a date or a timestamp.
+/// A number, or text, as `to`: a date or a timestamp.
 pub(crate) fn since_1970(number: Expr, to: &DataType) -> Expr {
     unary("since_1970", to.clone(), to_time).call(vec![number])
 }
@@ -85,57 +103,31 @@ pub(super) fn to_time(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     }
 }
 
-/// An interval times a number, for `INTERVAL n DAY`.
-pub(crate) fn repeated_interval() -> ScalarUDF {
-    shaped(
-        super::REPEATED_INTERVAL,
-        |_, _| Ok(INTERVAL),
-        |arguments, _| {
-            let [counts, spans] = take_function_args("INTERVAL", arguments)?;
-            let spans = intervals(spans)?;
-            // Hours and less can be taken a fraction of times; months and days cannot.
-            if !counts.data_type().is_integer()
-                && spans.values().iter().all(|span| (span.months, span.days) == (0, 0))
-            {
-                let counts = strict_cast(counts, &DataType::Float64)?;
-                let scale = |count: f64, span: IntervalMonthDayNano| {
-                    (count * (span.nanoseconds / 1000) as f64).round()
-                };
-                let micros = binary::<_, _, _, Float64Type>(
-                    counts.as_primitive::<Float64Type>(),
-                    &spans,
-                    scale,
-                )?;
-                let micros = strict_cast(
-                    &strict_cast(&micros, &DataType::Int64)?,
-                    &DataType::Duration(TimeUnit::Microsecond),
-                )?;
-                return Ok(Arc::new(intervals(&micros)?));
-            }
-            let counts = match counts.data_type().is_floating() {
-                true => cast_exactly(
-                    &strict_cast(counts, &DataType::Decimal128(28, 9))?,
-                    &DataType::Int64,
-                )?,
-                false => cast_exactly(counts, &DataType::Int64)?,
-            };
-            let repeat = |count: i64, span: IntervalMonthDayNano| {
-                let part = |part: i32| i32::try_from(count.checked_mul(part.into())?).ok();
-                let parts =
-                    part(span.months).zip(part(span.days)).zip(count.checked_mul(span.nanoseconds));
-                let repeated = parts
-                    .map(|((months, days), nanos)| IntervalMonthDayNano::new(months, days, nanos));
-                repeated.ok_or_else(|| {
-                    ArrowError::InvalidArgumentError(format!("{count} is too many for an interval"))
-                })
-            };
-            Ok(Arc::new(try_binary::<_, _, _, IntervalMonthDayNanoType>(
-                counts.as_primitive::<Int64Type>(),
-                &spans,
-                repeat,
-            )?))
-        },
-    )
+/// A span times a number. What is left of a month becomes days, at 30, and of a day, hours.
+pub(crate) fn scaled_span(span: Expr, factor: Expr) -> Expr {
+    kernel("scaled_span", vec![span, factor], INTERVAL, |values| {
+        let scale = |span: IntervalMonthDayNano, factor: f64| {
+            let months = f64::from(span.months) * factor;
+            let days = f64::from(span.days) * factor + months.fract() * 30.0;
+            let micros = (span.nanoseconds / 1000) as f64 * factor + days.fract() * 86_400e6;
+            let fits = months.abs().max(days.abs()) < f64::from(i32::MAX) && micros.abs() < 9e15;
+            let nanos = (micros.round() as i64).saturating_mul(1000);
+            fits.then(|| IntervalMonthDayNano::new(months as i32, days as i32, nanos)).ok_or_else(
+                || {
+                    ArrowError::InvalidArgumentError(format!(
+                        "{factor} is too many for an interval"
+                    ))
+                },
+            )
+        };
+        let factors = strict_cast(&values[1], &DataType::Float64)?;
+        let factors = factors.as_primitive::<Float64Type>();
+        Ok(Arc::new(try_binary::<_, _, _, IntervalMonthDayNanoType>(
+            &intervals(&values[0])?,
+            factors,
+            scale,
+        )?))
+    })
 }
 
 /// A time as the nanosecond timestamp `to`; one outside its range becomes its first or last value.
@@ -156,11 +148,6 @@ pub(crate) fn clamp_to_nanoseconds(value: Expr, to: DataType) -> Expr {
         Ok(cast(&clamped.collect::<Int64Array>(), to)?)
     })
     .call(vec![value])
-}
-
-/// A difference of timestamps as days and the rest.
-pub(crate) fn to_interval(value: Expr) -> Expr {
-    unary("to_interval", INTERVAL, |values, _| Ok(Arc::new(intervals(values)?))).call(vec![value])
 }
 
 /// The nanoseconds in an interval or a difference of timestamps, a month being 30 days.
@@ -184,12 +171,7 @@ pub(crate) fn intervals(spans: &dyn Array) -> Result<IntervalMonthDayNanoArray> 
             .as_primitive::<IntervalMonthDayNanoType>()
             .clone());
     };
-    let nanos = match unit {
-        TimeUnit::Second => 1_000_000_000,
-        TimeUnit::Millisecond => 1_000_000,
-        TimeUnit::Microsecond => 1000,
-        TimeUnit::Nanosecond => 1,
-    };
+    let nanos = 1_000_000_000 / ticks_a_second(*unit);
     let day = DAY_NANOS / nanos;
     cast(spans, &DataType::Int64)?.as_primitive::<Int64Type>().try_unary(|ticks| {
         let days = i32::try_from(ticks / day)

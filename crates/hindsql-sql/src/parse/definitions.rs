@@ -2,14 +2,21 @@
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
+use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::keywords::Keyword as K;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use hindsql_store::{Index, IndexKind};
 
-use super::{Existing, ObjectKind, Script, SourceQuery, Statement, parse_query};
+use super::{Existing, ObjectKind, Script, SourceQuery, Statement, TableName, parse_query};
 
 impl Script<'_> {
     pub(super) fn create(&mut self) -> Result<Statement> {
         let replace = self.parser.parse_keywords(&[K::OR, K::REPLACE]);
+        let is_unique = self.word("UNIQUE");
+        if is_unique || self.parser.peek_keyword(K::INDEX) {
+            return self.create_index(is_unique);
+        }
+        let is_temporary = self.word("TEMP") || self.word("TEMPORARY");
         let kind = self.object_kind()?;
         let existing = match (replace, self.parser.parse_keywords(&[K::IF, K::NOT, K::EXISTS])) {
             (true, true) => {
@@ -19,7 +26,16 @@ impl Script<'_> {
             (false, true) => Existing::Keep,
             (false, false) => Existing::Fail,
         };
-        let name = self.table_name()?;
+        let mut name = self.table_name()?;
+        if is_temporary {
+            if !matches!(kind, ObjectKind::Table | ObjectKind::View) || name.schema.is_some() {
+                return plan_err!(
+                    "only a table or a view can be temporary, and it takes no schema"
+                );
+            }
+            (name.database, name.schema) =
+                (Some(TableName::TEMPORARY.to_owned()), Some("main".to_owned()));
+        }
         match kind {
             ObjectKind::Schema if replace => {
                 plan_err!("a schema cannot be replaced; use CREATE SCHEMA IF NOT EXISTS")
@@ -33,7 +49,36 @@ impl Script<'_> {
         }
     }
 
+    fn create_index(&mut self, is_unique: bool) -> Result<Statement> {
+        self.expect_word("INDEX")?;
+        let existing =
+            if self.words(&["IF", "NOT", "EXISTS"]) { Existing::Keep } else { Existing::Fail };
+        let name = Some(self.name()?);
+        self.expect_word("ON")?;
+        let table = self.table_name()?;
+        if self.word("USING") {
+            self.name()?;
+        }
+        let mut columns = Vec::new();
+        for part in self.list(|script| Ok(script.parser.parse_order_by_expr()?))? {
+            match part.expr {
+                Expr::Identifier(column) => columns.push(column.value),
+                other if is_unique => {
+                    return plan_err!("a unique index takes columns, not {other}");
+                }
+                _ => {}
+            }
+        }
+        let kind = if is_unique { IndexKind::Unique } else { IndexKind::Hint };
+        Ok(Statement::CreateIndex { table, existing, index: Index { name, columns, kind } })
+    }
+
     pub(super) fn drop(&mut self) -> Result<Statement> {
+        if self.word("INDEX") {
+            let (if_exists, name) = (self.words(&["IF", "EXISTS"]), self.table_name()?);
+            let _ = self.word("CASCADE") || self.word("RESTRICT");
+            return Ok(Statement::DropIndex { name, if_exists });
+        }
         let kind = self.object_kind()?;
         let if_exists = self.parser.parse_keywords(&[K::IF, K::EXISTS]);
         let name = self.table_name()?;
@@ -50,7 +95,7 @@ impl Script<'_> {
         let kinds = [("TABLE", Table), ("VIEW", View), ("SNAPSHOT", Snapshot), ("SCHEMA", Schema)];
         match kinds.into_iter().find(|(word, _)| self.word(word)) {
             Some((_, kind)) => Ok(kind),
-            None => self.expected("TABLE, VIEW, SNAPSHOT or SCHEMA"),
+            None => self.expected("TABLE, VIEW, SNAPSHOT, SCHEMA or INDEX"),
         }
     }
 

@@ -4,8 +4,12 @@
 mod changes;
 mod definitions;
 mod dialect;
+mod duckdb_forms;
+mod files;
+mod limits;
 mod snapshots;
 mod statement;
+pub(crate) mod syntax;
 mod tables;
 mod tokens;
 mod types;
@@ -24,17 +28,38 @@ pub use statement::{
     SourceQuery, Statement, TableDefinition, TableName, Target,
 };
 pub(crate) use statement::{Assigned, MergeAction, MergeCase, MergeClause};
-pub(crate) use tokens::VALUE_QUOTE;
 pub use types::is_zero;
 pub(crate) use types::{TypeNames, ZERO, timestamp};
 
-use crate::{CopyOptions, settings};
+use crate::settings;
 
-const MAX_NESTING: usize = 200;
-const FIRST_WORDS: [&str; 21] = [
-    "SELECT", "WITH", "FROM", "VALUES", "CREATE", "REFRESH", "ALTER", "DROP", "INSERT", "UPDATE",
-    "DELETE", "MERGE", "TRUNCATE", "RENAME", "OPTIMIZE", "RESTORE", "VACUUM", "COPY", "EXPLAIN",
-    "DESCRIBE", "SET",
+const FIRST_WORDS: [&str; 26] = [
+    "SELECT",
+    "WITH",
+    "FROM",
+    "VALUES",
+    "CREATE",
+    "REFRESH",
+    "ALTER",
+    "DROP",
+    "INSERT",
+    "UPDATE",
+    "DELETE",
+    "MERGE",
+    "TRUNCATE",
+    "RENAME",
+    "OPTIMIZE",
+    "RESTORE",
+    "VACUUM",
+    "COPY",
+    "EXPLAIN",
+    "DESCRIBE",
+    "SUMMARIZE",
+    "PIVOT",
+    "UNPIVOT",
+    "SHOW",
+    "SET",
+    "RESET",
 ];
 
 /// The statements of a text, each with its own, parsed one at a time so that those before a mistake can run.
@@ -70,6 +95,13 @@ pub fn parse_query(sql: &str) -> Result<Box<Query>> {
     script.expect_end().map(|()| query)
 }
 
+/// Parses the name of a type.
+pub(crate) fn parse_type(sql: &str) -> Result<datafusion::sql::sqlparser::ast::DataType> {
+    let mut script = Script::new(sql)?;
+    let data_type = script.parser.parse_data_type()?;
+    script.expect_end().map(|()| data_type)
+}
+
 /// Parses the text of one expression.
 pub(crate) fn parse_expression(sql: &str) -> Result<Expr> {
     let mut script = Script::new(sql)?;
@@ -81,14 +113,26 @@ pub(crate) fn parse_expression(sql: &str) -> Result<Expr> {
 }
 
 impl<'a> Script<'a> {
-    /// Fails only if the text cannot be split into tokens, as with an unclosed quote.
+    /// Fails only if the text cannot be split into tokens, as with an unclosed quote, or is too deep.
     pub fn new(sql: &'a str) -> Result<Self> {
         let tokens =
             Tokenizer::new(&Hindsql, sql).tokenize_with_location().map_err(ParserError::from)?;
+        limits::check(&tokens)?;
         let parser = Parser::new(&Hindsql)
-            .with_recursion_limit(MAX_NESTING)
+            .with_recursion_limit(limits::MAX_NESTING)
             .with_tokens_with_locations(tokens::respell(tokens));
         Ok(Self { sql, parser, cursor: (Location::new(1, 1), 0) })
+    }
+
+    /// Whether `sql` is empty or ends in a semicolon, outside any quote or comment.
+    pub fn is_complete(sql: &str) -> bool {
+        match Tokenizer::new(&Hindsql, sql).tokenize() {
+            Ok(tokens) => tokens
+                .iter()
+                .rfind(|token| !matches!(token, Token::Whitespace(_)))
+                .is_none_or(|last| *last == Token::SemiColon),
+            Err(cause) => !["Unterminated", "EOF"].iter().any(|word| cause.message.contains(word)),
+        }
     }
 
     fn statement(&mut self) -> Result<Statement> {
@@ -118,16 +162,23 @@ impl<'a> Script<'a> {
             "TRUNCATE" => self.truncate(),
             "COPY" => self.copy(),
             "EXPLAIN" => self.explain(),
-            "DESCRIBE" | "DESC" => self.describe(),
+            "DESCRIBE" | "DESC" if self.word("HISTORY") => {
+                self.table_name().map(Statement::DescribeHistory)
+            }
+            "PIVOT" | "UNPIVOT" => self.expected("a table, and then ON and its columns"),
             "SYSTEM" if self.words(&["FLUSH", "LOGS"]) => Ok(Statement::FlushLogs),
             "SYSTEM" => not_impl_err!(
                 "there are no background merges or caches to control; OPTIMIZE TABLE merges now"
             ),
-            "SHOW" => self.expect_word("TABLES").map(|()| Statement::ShowTables),
+            "SHOW" => {
+                self.word("ALL");
+                self.expect_word("TABLES").map(|()| Statement::ShowTables)
+            }
+            "RESET" => Ok(Statement::Set { name: self.name()?, value: None }),
             "SET" => self.set(),
-            "BEGIN" | "START" | "COMMIT" | "ROLLBACK" => {
+            "BEGIN" | "START" | "COMMIT" | "ROLLBACK" | "END" | "ABORT" => {
                 not_impl_err!(
-                    "there are no transactions: each statement commits on its own, whole or not at all"
+                    "there are no transactions: each statement commits on its own, whole or not at all; RESTORE TABLE undoes one"
                 )
             }
             _ => plan_err!(
@@ -147,21 +198,17 @@ impl<'a> Script<'a> {
     }
 
     fn set(&mut self) -> Result<Statement> {
+        if self.words(&["TIME", "ZONE"]) {
+            return Ok(Statement::Set {
+                name: "timezone".to_owned(),
+                value: Some(self.plain_value()?),
+            });
+        }
         let name = self.parser.parse_object_name(false)?.to_string();
         if !self.word("TO") {
             self.parser.expect_token(&Token::Eq)?;
         }
-        Ok(Statement::Set { name, value: self.plain_value()? })
-    }
-
-    fn describe(&mut self) -> Result<Statement> {
-        // A table may itself be named `history`.
-        let has_name_next = matches!(self.parser.peek_nth_token_ref(1).token, Token::Word(_));
-        if has_name_next && self.word("HISTORY") {
-            return self.table_name().map(Statement::DescribeHistory);
-        }
-        self.word("TABLE");
-        self.query_or_table().map(Statement::Describe)
+        Ok(Statement::Set { name, value: Some(self.plain_value()?) })
     }
 
     fn truncate(&mut self) -> Result<Statement> {
@@ -192,42 +239,6 @@ impl<'a> Script<'a> {
     fn trailing_hints(&mut self) -> Result<()> {
         let hints = if self.word("SETTINGS") { self.assigned_settings()? } else { Vec::new() };
         hints.iter().try_for_each(|(name, value)| settings::check_hint(name, value, &[]))
-    }
-
-    fn copy(&mut self) -> Result<Statement> {
-        let query = if self.parser.consume_token(&Token::LParen) {
-            let query = self.parser.parse_query()?;
-            self.parser.expect_token(&Token::RParen).map(|_| query)?
-        } else {
-            self.query_or_table()?
-        };
-        if self.parser.peek_keyword(K::FROM) {
-            return not_impl_err!(
-                "COPY only writes files; to load one, use INSERT INTO t SELECT * FROM 'file'"
-            );
-        }
-        self.expect_word("TO")?;
-        let path = self.parser.parse_literal_string()?;
-        self.word("WITH");
-        let option = |script: &mut Self| {
-            let name = script.name()?;
-            let _ = script.parser.consume_token(&Token::Eq);
-            let is_bare = matches!(script.parser.peek_token().token, Token::Comma | Token::RParen);
-            Ok((name, if is_bare { "true".to_owned() } else { script.plain_value()? }))
-        };
-        let options = if self.at_end() { Vec::new() } else { self.list(option)? };
-        Ok(Statement::Copy { query, options: CopyOptions::new(&path, &options)?, path })
-    }
-
-    /// A query, or a table's name standing for all its rows.
-    fn query_or_table(&mut self) -> Result<Box<Query>> {
-        if self.starts_query() {
-            return Ok(self.parser.parse_query()?);
-        }
-        parse_query(&format!(
-            "SELECT * FROM {}",
-            self.text_of(|script| Ok(script.parser.parse_object_name(false)?))?.1
-        ))
     }
 
     fn starts_query(&self) -> bool {

@@ -7,6 +7,7 @@ use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, TableFactor, TableWithJoins, With};
 use hindsql_snapshot::Setting;
+use hindsql_store::Index;
 use serde::{Deserialize, Serialize};
 
 use crate::CopyOptions;
@@ -23,6 +24,9 @@ pub struct TableName {
 }
 
 impl TableName {
+    /// The database of temporary tables and views.
+    pub const TEMPORARY: &str = "temp";
+
     pub(crate) fn new(name: &ObjectName) -> Result<Self> {
         let mut parts =
             name.0.iter().rev().map(|part| part.as_ident().map(|ident| ident.value.clone()));
@@ -115,6 +119,8 @@ pub struct TableDefinition {
     pub columns: Vec<ColumnDefinition>,
     /// The table whose columns it takes, and its engine unless it has its own.
     pub like: Option<TableName>,
+    /// Its `PRIMARY KEY` and `UNIQUE` constraints.
+    pub keys: Vec<Index>,
     /// Its `ENGINE`.
     pub engine: Option<Engine>,
     /// The query after `AS`, and false if `WITH NO DATA` follows.
@@ -249,14 +255,23 @@ pub enum Statement {
         verbose: bool,
         statement: Box<Statement>,
     },
-    Describe(Box<Query>),
     DescribeHistory(TableName),
     ShowTables,
     /// The system tables are always current, so this does nothing.
     FlushLogs,
+    /// With no value, `RESET`.
     Set {
         name: String,
-        value: String,
+        value: Option<String>,
+    },
+    CreateIndex {
+        table: TableName,
+        existing: Existing,
+        index: Index,
+    },
+    DropIndex {
+        name: TableName,
+        if_exists: bool,
     },
     Copy {
         query: Box<Query>,

@@ -6,13 +6,13 @@ use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword as K;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use hindsql_store::suggest;
+use hindsql_store::{Index, IndexKind, suggest};
 
 use super::{
     ColumnDefinition, Engine, Existing, Hindsql, Script, Statement, TableDefinition, TableName,
 };
 
-const CONSTRAINTS: [K; 5] = [K::UNIQUE, K::FOREIGN, K::REFERENCES, K::CHECK, K::CONSTRAINT];
+const CONSTRAINTS: [K; 3] = [K::FOREIGN, K::REFERENCES, K::CHECK];
 const NO_TTL: &str = "TTL is not supported, so rows would never expire; leave it out, and run a DELETE on a schedule";
 
 impl Script<'_> {
@@ -27,13 +27,10 @@ impl Script<'_> {
             let origin = self.table_name()?;
             return Ok(Statement::CloneTable { name, existing, origin, version: self.version()? });
         }
-        let (mut table, mut primary_key) = (TableDefinition::default(), Vec::new());
+        let (mut table, mut keys) = (TableDefinition::default(), Vec::new());
         if self.parser.peek_token() == Token::LParen {
-            table.columns = self
-                .list(|script| script.element(&mut primary_key))?
-                .into_iter()
-                .flatten()
-                .collect();
+            table.columns =
+                self.list(|script| script.element(&mut keys))?.into_iter().flatten().collect();
         }
         if table.columns.is_empty() && self.word("AS") {
             if self.starts_query() {
@@ -43,17 +40,28 @@ impl Script<'_> {
             }
         }
         if self.word("ENGINE") {
-            table.engine = Some(self.engine(primary_key)?);
-        } else if !primary_key.is_empty() {
-            return not_impl_err!(
-                "PRIMARY KEY constraints are not enforced, so they are refused; ENGINE = ReplacingMergeTree ORDER BY ... keeps one row a key"
-            );
+            if keys.iter().any(|key| !key.is_primary()) {
+                return plan_err!("a table with an ENGINE cannot have a UNIQUE constraint");
+            }
+            table.engine = Some(self.engine(keys.drain(..).flat_map(|key| key.columns).collect())?);
         } else if [K::ORDER, K::PARTITION, K::PRIMARY]
             .iter()
             .any(|&word| self.parser.peek_keyword(word))
         {
             return self.expected("ENGINE = ReplacingMergeTree or ENGINE = MergeTree first");
         }
+        if keys.iter().filter(|key| key.is_primary()).count() > 1 {
+            return plan_err!(
+                "a table has one PRIMARY KEY; for several columns, write PRIMARY KEY (a, b)"
+            );
+        }
+        for part in keys.iter_mut().flat_map(|key| &mut key.columns) {
+            let Expr::Identifier(column) = super::parse_expression(part)? else {
+                return plan_err!("a key takes columns, not {part}");
+            };
+            *part = column.value;
+        }
+        table.keys = keys;
         let is_empty = self.word("EMPTY");
         if table.like.is_none() && self.word("AS") {
             table.query = Some((self.parser.parse_query()?, self.with_data()? && !is_empty));
@@ -68,10 +76,23 @@ impl Script<'_> {
         if self.words(&["ON", "CLUSTER"]) { self.name().map(drop) } else { Ok(()) }
     }
 
-    /// A column, or `None` for an index or the primary key.
-    fn element(&mut self, primary_key: &mut Vec<String>) -> Result<Option<ColumnDefinition>> {
-        if self.words(&["PRIMARY", "KEY"]) {
-            *primary_key = self.key()?;
+    /// `[CONSTRAINT name] PRIMARY KEY` or `UNIQUE`, so far with no columns.
+    fn key_constraint(&mut self) -> Result<Option<Index>> {
+        let name = self.word("CONSTRAINT").then(|| self.name()).transpose()?;
+        self.refuse_constraint()?;
+        let kind = match () {
+            () if self.words(&["PRIMARY", "KEY"]) => IndexKind::Primary,
+            () if self.word("UNIQUE") => IndexKind::Unique,
+            () if name.is_some() => return self.expected("PRIMARY KEY or UNIQUE"),
+            () => return Ok(None),
+        };
+        Ok(Some(Index { name, columns: Vec::new(), kind }))
+    }
+
+    /// A column, or `None` for an index or a key. A key's parts are kept as SQL.
+    fn element(&mut self, keys: &mut Vec<Index>) -> Result<Option<ColumnDefinition>> {
+        if let Some(key) = self.key_constraint()? {
+            keys.push(Index { columns: self.key()?, ..key });
             return Ok(None);
         }
         if self.parser.peek_keyword(K::PROJECTION)
@@ -82,7 +103,7 @@ impl Script<'_> {
         if self.index()? {
             return Ok(None);
         }
-        self.column(primary_key).map(Some)
+        self.column(keys).map(Some)
     }
 
     /// Skips an index, which cannot change an answer. False if it is a column named `index`.
@@ -101,7 +122,7 @@ impl Script<'_> {
         Ok(is_index.is_some())
     }
 
-    pub(super) fn column(&mut self, primary_key: &mut Vec<String>) -> Result<ColumnDefinition> {
+    pub(super) fn column(&mut self, keys: &mut Vec<Index>) -> Result<ColumnDefinition> {
         self.refuse_constraint()?;
         let (name, typed_name) = self.text_of(Self::name)?;
         let data_type = self.type_text()?;
@@ -122,8 +143,8 @@ impl Script<'_> {
                 column.comment = Some(self.parser.parse_literal_string()?);
             } else if self.word("CODEC") {
                 self.skip_parentheses()?;
-            } else if self.words(&["PRIMARY", "KEY"]) {
-                primary_key.push(typed_name.clone());
+            } else if let Some(key) = self.key_constraint()? {
+                keys.push(Index { columns: vec![typed_name.clone()], ..key });
             } else if self.word("TTL") {
                 return not_impl_err!("{NO_TTL}");
             } else if let Some(kind) =
@@ -142,7 +163,7 @@ impl Script<'_> {
     fn refuse_constraint(&self) -> Result<()> {
         match CONSTRAINTS.into_iter().find(|&keyword| self.parser.peek_keyword(keyword)) {
             Some(keyword) => not_impl_err!(
-                "{keyword} constraints are not enforced, so they are refused; only NOT NULL is"
+                "{keyword} constraints are not enforced, so they are refused; NOT NULL, PRIMARY KEY and UNIQUE are"
             ),
             None => Ok(()),
         }

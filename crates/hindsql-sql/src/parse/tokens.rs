@@ -8,7 +8,7 @@
 //! | `CAST(x, 'T')` | `CAST(x AS T)` |
 //! | `Nullable(T)`, `LowCardinality(T)`, `Array(T)` and `DateTime('zone')` in a cast | `T`, `T`, `T[]` and `DateTime64(0, 'zone')` |
 //!
-//! New tokens keep the place of the one that they stand for, so a statement's text is unchanged.
+//! `duckdb_forms` has DuckDB's. New tokens keep the place of the one that they stand for, so a statement's text is unchanged.
 
 use std::collections::BTreeMap;
 
@@ -17,8 +17,8 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::Hindsql;
 
-/// Quotes the name of a common table expression that is really a named value.
-pub(crate) const VALUE_QUOTE: char = '[';
+/// Quotes a name that no text can give, such as that of a named value.
+pub(super) const MARK_QUOTE: char = '[';
 
 /// The words after which a comma no longer separates tables.
 const ENDS_FROM: [K; 10] = [
@@ -37,9 +37,19 @@ const ENDS_FROM: [K; 10] = [
 pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let is_significant = |&at: &usize| !matches!(tokens[at].token, Token::Whitespace(_));
     let places = (0..tokens.len()).filter(is_significant).collect();
-    let mut text = Text { tokens: &tokens, places, closers: Vec::new(), changes: BTreeMap::new() };
+    let mut text = Text {
+        tokens: &tokens,
+        places,
+        closers: Vec::new(),
+        closings: Vec::new(),
+        changes: BTreeMap::new(),
+    };
     text.pair_brackets();
-    text.respell_all();
+    text.respell_clickhouse();
+    text.respell_duckdb();
+    for last in std::mem::take(&mut text.closings) {
+        text.change(last).push(Token::RParen);
+    }
     let mut changes = text.changes;
     if changes.is_empty() {
         return tokens;
@@ -57,28 +67,30 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 }
 
 /// Positions count only the tokens that are not white space.
-struct Text<'a> {
+pub(super) struct Text<'a> {
     tokens: &'a [TokenWithSpan],
-    places: Vec<usize>,
+    pub places: Vec<usize>,
     /// For a bracket that opens, the position of the one that closes it; for the rest, their own.
-    closers: Vec<usize>,
+    pub closers: Vec<usize>,
+    /// The positions after which a bracket is to be closed, once all else is done.
+    pub closings: Vec<usize>,
     changes: BTreeMap<usize, Vec<Token>>,
 }
 
 impl<'a> Text<'a> {
-    fn token(&self, at: usize) -> &'a Token {
+    pub fn token(&self, at: usize) -> &'a Token {
         self.places.get(at).map_or(&Token::EOF, |&place| &self.tokens[place].token)
     }
 
-    fn keyword(&self, at: usize) -> K {
+    pub fn keyword(&self, at: usize) -> K {
         if let Token::Word(word) = self.token(at) { word.keyword } else { K::NoKeyword }
     }
 
-    fn is_word(&self, at: usize) -> bool {
+    pub fn is_word(&self, at: usize) -> bool {
         matches!(self.token(at), Token::Word(_))
     }
 
-    fn change(&mut self, at: usize) -> &mut Vec<Token> {
+    pub fn change(&mut self, at: usize) -> &mut Vec<Token> {
         let token = self.token(at);
         self.changes.entry(self.places[at]).or_insert_with(|| vec![token.clone()])
     }
@@ -97,7 +109,7 @@ impl<'a> Text<'a> {
         }
     }
 
-    fn respell_all(&mut self) {
+    fn respell_clickhouse(&mut self) {
         let (mut in_from, mut outer, mut table_is_next) = (false, Vec::new(), false);
         for at in 0..self.places.len() {
             let starts_table = std::mem::take(&mut table_is_next);
@@ -247,7 +259,7 @@ impl<'a> Text<'a> {
         }
         for (first, name) in values {
             let Token::Word(word) = self.token(name) else { continue };
-            let quoted = Token::make_word(&word.value, Some(VALUE_QUOTE));
+            let quoted = Token::make_word(&word.value, Some(MARK_QUOTE));
             let opening =
                 [quoted, Token::make_keyword("AS"), Token::LParen, Token::make_keyword("SELECT")];
             self.change(first).splice(..0, opening);

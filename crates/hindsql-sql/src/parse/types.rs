@@ -13,7 +13,8 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use hindsql_store::Domain;
 use hindsql_store::types::time_unit;
 
-use super::{MAX_NESTING, Script};
+use super::Script;
+use super::limits::MAX_NESTING;
 
 /// Those whose arguments sqlparser cannot read.
 const PARAMETRIC: [&str; 11] = [

@@ -117,7 +117,7 @@ impl Script<'_> {
         if primary_key.is_empty() {
             Ok(column)
         } else {
-            plan_err!("a table's primary key cannot be changed")
+            plan_err!("a key cannot be declared here; add the column, and then CREATE UNIQUE INDEX")
         }
     }
 

@@ -1,130 +1,119 @@
-//! ClickHouse's functions that are other SQL by another name, rewritten to that.
+//! Calls rewritten to what they stand for: another function, a macro's SQL, or a `CASE`.
 
-use datafusion::common::plan_err;
+use std::collections::BTreeSet;
+
+use datafusion::common::{Diagnostic, Span, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Volatility;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, CaseWhen, CastKind, DataType, DuplicateTreatment, Expr, Function,
-    FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName,
-    Value,
+    CaseWhen, DataType, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArgumentClause, FunctionArguments, Spanned,
 };
+use hindsql_store::suggest;
 
-use super::clauses::cast_in_place;
-use super::walk::for_each_expression;
-use crate::functions::REPEATED_INTERVAL;
+use super::walk::{for_each_expression, for_own_expressions};
+use crate::functions::macros::{macro_names, macros_named, usual_name};
+use crate::functions::{overload, overload_names};
+use crate::parse::parse_expression;
+use crate::parse::syntax::{
+    and, arguments_of, call, cast_in_place, function_name, last_name, nested, plain_values, text,
+    unnamed,
+};
 
 /// The aggregates that take a condition as their last argument when `If` is added to their name.
 const CONDITIONAL: [&str; 9] =
     ["count", "sum", "avg", "min", "max", "uniq", "uniqexact", "argmax", "argmin"];
+/// Planned by other means than a function of that name.
+const SPECIAL: [&str; 4] = ["unnest", "columns", "make_map", "struct_pack"];
 
-const TIME_PARTS: [(&str, &str, &str); 7] = [
-    ("toyear", "date_part", "year"),
-    ("tomonth", "date_part", "month"),
-    ("todayofmonth", "date_part", "day"),
-    ("tohour", "date_part", "hour"),
-    ("tostartofday", "date_trunc", "day"),
-    ("tostartofhour", "date_trunc", "hour"),
-    ("tostartofminute", "date_trunc", "minute"),
-];
-
-pub(super) fn rewrite(expression: &mut Expr) -> Result<()> {
-    match expression {
-        Expr::Function(function) => {
-            if let Some(other) = rewrite_call(function)? {
-                *expression = other;
-            }
-        }
-        Expr::CompoundIdentifier(names) if names.iter().any(is_position) => {
-            let mut names = std::mem::take(names).into_iter().map(Expr::Identifier);
-            let root = names.next().unwrap_or(Expr::value(Value::Null));
-            *expression = by_position(root, names.map(AccessExpr::Dot).collect());
-        }
-        Expr::CompoundFieldAccess { root, access_chain }
-            if access_chain.iter().any(|access| matches!(access, AccessExpr::Dot(Expr::Identifier(name)) if is_position(name))) =>
-        {
-            *expression = by_position((**root).clone(), std::mem::take(access_chain));
-        }
-        Expr::Cast {
-            kind: CastKind::Cast | CastKind::DoubleColon,
-            expr,
-            data_type: DataType::Uuid,
-            ..
-        } => {
-            *expression = call("touuid", vec![(**expr).clone()]);
-        }
-        Expr::Interval(interval) if interval.leading_field.is_some() && !is_literal(&interval.value) => {
-            let count = std::mem::replace(&mut *interval.value, number(1));
-            *expression = call(REPEATED_INTERVAL, vec![count, expression.clone()]);
-        }
-        _ => {}
-    }
-    Ok(())
+/// The names of all the functions that SQL can call.
+pub fn function_names(session: &SessionState) -> BTreeSet<&str> {
+    let registered = (session.scalar_functions().keys())
+        .chain(session.aggregate_functions().keys())
+        .chain(session.window_functions().keys())
+        .chain(session.higher_order_functions().keys());
+    let own: Vec<&str> = overload_names().chain(macro_names()).chain(SPECIAL).collect();
+    registered.map(String::as_str).chain(own).collect()
 }
 
-fn is_literal(value: &Expr) -> bool {
-    match value {
-        Expr::UnaryOp { expr, .. } => matches!(**expr, Expr::Value(_)),
-        // DataFusion reads `INTERVAL '1' DAY + x` out of this form itself.
-        Expr::BinaryOp { left, .. } => is_literal(left),
-        other => matches!(other, Expr::Value(_)),
-    }
-}
-
-fn name_of(name: &str) -> ObjectName {
-    ObjectName::from(vec![Ident::new(name)])
-}
-
-fn unnamed(value: Expr) -> FunctionArg {
-    FunctionArg::Unnamed(FunctionArgExpr::Expr(value))
-}
-
-pub(super) fn number(number: usize) -> Expr {
-    Expr::value(Value::Number(number.to_string(), false))
+pub(super) fn volatility(session: &SessionState) -> impl Fn(&str) -> Option<Volatility> {
+    |name| Some(session.scalar_functions().get(name)?.signature().volatility)
 }
 
 /// Whether `expression` calls a function that gives another value each time.
-pub(super) fn is_volatile(expression: &Expr, session: &SessionState) -> Result<bool> {
+pub(super) fn is_volatile(
+    expression: &Expr,
+    volatility: impl Fn(&str) -> Option<Volatility>,
+) -> Result<bool> {
     let mut is_volatile = false;
     for_each_expression(&mut expression.clone(), |part| {
         let Expr::Function(call) = part else { return };
-        let function = session.scalar_functions().get(&call.name.to_string().to_lowercase());
-        is_volatile |= function
-            .is_some_and(|function| function.signature().volatility == Volatility::Volatile);
+        is_volatile |= volatility(usual_name(&last_name(&call.name))) == Some(Volatility::Volatile);
     })?;
     Ok(is_volatile)
 }
 
-pub(super) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
-    let args = arguments.into_iter().map(unnamed).collect();
-    Expr::Function(Function {
-        name: name_of(name),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList {
-            duplicate_treatment: None,
-            args,
-            clauses: Vec::new(),
-        }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
-}
-
-fn nested(value: Expr) -> Box<Expr> {
-    Box::new(Expr::Nested(Box::new(value)))
-}
-
-pub(super) fn and(left: Option<Expr>, right: Expr) -> Expr {
-    match left {
-        Some(left) => {
-            Expr::BinaryOp { left: nested(left), op: BinaryOperator::And, right: nested(right) }
-        }
-        None => right,
+/// Rewrites a call, and then whatever call that makes of it.
+pub(super) fn expand(expression: &mut Expr, session: &SessionState) -> Result<()> {
+    while let Expr::Function(function) = expression
+        && function.name.0.len() == 1
+        && let Some(other) = rewrite(function, session)?
+    {
+        *expression = other;
     }
+    Ok(())
+}
+
+/// Refuses a call of an unknown function, or with a clause that DataFusion would drop.
+pub(super) fn check(function: &mut Function, session: &SessionState) -> Result<()> {
+    let (name, span) = (last_name(&function.name), function.name.span());
+    if function.name.0.len() > 1 && function.name.0[0].to_string() == "own" {
+        function.name = function_name(&name);
+    }
+    let is_scalar = overload(&name).is_some()
+        || session.scalar_functions().contains_key(&name)
+        || session.higher_order_functions().contains_key(&name)
+        || SPECIAL.contains(&name.as_str());
+    let (is_distinct, has_order) = match &function.args {
+        FunctionArguments::List(list) => (
+            list.duplicate_treatment == Some(DuplicateTreatment::Distinct),
+            !list.clauses.is_empty(),
+        ),
+        FunctionArguments::Subquery(_) => {
+            return not_impl_err!(
+                "{name}(subquery) is not supported; use (SELECT list(x ORDER BY y) FROM ...)"
+            );
+        }
+        // It may be a column, such as `user`.
+        FunctionArguments::None => return Ok(()),
+    };
+    let has_clause =
+        is_distinct || has_order || function.filter.is_some() || function.over.is_some();
+    let problem = match () {
+        () if is_scalar && (has_clause || !function.within_group.is_empty()) => {
+            format!("{name} is not an aggregate, so it takes no DISTINCT, ORDER BY, FILTER or OVER")
+        }
+        () if is_scalar || session.aggregate_functions().contains_key(&name) => return Ok(()),
+        () if session.window_functions().contains_key(&name) => match function.over {
+            None => format!("{name} is a window function, and needs OVER"),
+            Some(_) if is_distinct || function.filter.is_some() => {
+                format!("{name} takes no DISTINCT or FILTER")
+            }
+            Some(_) => return Ok(()),
+        },
+        () if let [first, ..] = macros_named(&name) => {
+            format!("{name} takes ({})", first.parameters.join(", "))
+        }
+        () => {
+            let hint = suggest(&name, function_names(session));
+            let hint = if hint.starts_with("did") { format!("; {hint}") } else { String::new() };
+            format!("there is no function {}{hint}", function.name)
+        }
+    };
+    let place = Diagnostic::new_error("", Span::try_from_sqlparser_span(span));
+    Err(plan_datafusion_err!("{problem}").with_diagnostic(place))
 }
 
 fn take_values(name: &str, arguments: &mut Vec<FunctionArg>) -> Result<Vec<Expr>> {
@@ -136,67 +125,120 @@ fn take_values(name: &str, arguments: &mut Vec<FunctionArg>) -> Result<Vec<Expr>
 }
 
 /// Changes the call, or returns what replaces it.
-fn rewrite_call(function: &mut Function) -> Result<Option<Expr>> {
-    let typed = function.name.to_string();
-    let (lower, FunctionArguments::List(list)) = (typed.to_lowercase(), &mut function.args) else {
+fn rewrite(function: &mut Function, session: &SessionState) -> Result<Option<Expr>> {
+    let (typed, lower) = (function.name.to_string(), last_name(&function.name));
+    let mut name = usual_name(&lower);
+    let is_scalar = function.over.is_none() && function.filter.is_none();
+    if let FunctionArguments::List(list) = &mut function.args {
+        let plain = name.strip_suffix("_if").or(name.strip_suffix("if"));
+        if let Some(plain) = plain.filter(|plain| CONDITIONAL.contains(plain)) {
+            let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(mut condition))) = list.args.pop()
+            else {
+                return plan_err!("{typed} takes a condition as its last argument");
+            };
+            cast_in_place(&mut condition, DataType::Boolean);
+            function.filter =
+                Some(Box::new(and(function.filter.take().map(|given| *given), condition)));
+            name = plain;
+        }
+        match name {
+            "count" if list.args.is_empty() => {
+                list.args.push(FunctionArg::Unnamed(FunctionArgExpr::Wildcard));
+            }
+            "uniq" | "uniqexact" => {
+                if list.args.len() > 1 {
+                    let parts = take_values(&typed, &mut list.args)?;
+                    let known = parts.iter().map(|part| Expr::IsNotNull(nested(part.clone())));
+                    let given = function.filter.take().map(|given| *given);
+                    function.filter =
+                        known.fold(given, |all, one| Some(and(all, one))).map(Box::new);
+                    list.args.push(unnamed(call("struct", parts)));
+                }
+                (list.duplicate_treatment, name) = (Some(DuplicateTreatment::Distinct), "count");
+            }
+            "percentile_disc" | "mode" if let [order] = &mut function.within_group[..] => {
+                if order.options.asc == Some(false) {
+                    return not_impl_err!("{typed} takes only an ascending order");
+                }
+                list.args.insert(0, unnamed(function.within_group.remove(0).expr));
+                name = if name == "mode" { name } else { "quantile_disc" };
+            }
+            "string_agg" if !function.within_group.is_empty() => {
+                list.clauses.push(FunctionArgumentClause::OrderBy(std::mem::take(
+                    &mut function.within_group,
+                )));
+            }
+            "struct_pack" => return struct_pack(std::mem::take(&mut list.args)).map(Some),
+            "if" | "multiif" if is_scalar => {
+                return case(&typed, take_values(&typed, &mut list.args)?).map(Some);
+            }
+            _ => {}
+        }
+    }
+    if name != lower {
+        function.name = function_name(name);
+    }
+    substitute(function, name, session)
+}
+
+/// The SQL of the macro that `function` calls, if it calls one.
+fn substitute(function: &mut Function, name: &str, session: &SessionState) -> Result<Option<Expr>> {
+    let count = plain_values(arguments_of(function)).map(|values| values.len());
+    let Some(found) = macros_named(name).iter().find(|each| Some(each.parameters.len()) == count)
+    else {
         return Ok(None);
     };
-    let mut name = lower.as_str();
-    let plain = name.strip_suffix("_if").or(name.strip_suffix("if"));
-    if let Some(plain) = plain.filter(|plain| CONDITIONAL.contains(plain)) {
-        let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(mut condition))) = list.args.pop()
-        else {
-            return plan_err!("{typed} takes a condition as its last argument");
-        };
-        cast_in_place(&mut condition, DataType::Boolean);
-        function.filter =
-            Some(Box::new(and(function.filter.take().map(|given| *given), condition)));
-        name = plain;
-    }
-    let is_scalar = function.over.is_none() && function.filter.is_none();
-    function.name = name_of(match name {
-        "count" if list.args.is_empty() => {
-            list.args.push(FunctionArg::Unnamed(FunctionArgExpr::Wildcard));
-            name
-        }
-        "uniq" | "uniqexact" => {
-            if list.args.len() > 1 {
-                let parts = take_values(&typed, &mut list.args)?;
-                let known = parts.iter().map(|part| Expr::IsNotNull(nested(part.clone())));
-                let given = function.filter.take().map(|given| *given);
-                function.filter = known.fold(given, |all, one| Some(and(all, one))).map(Box::new);
-                list.args.push(unnamed(call("struct", parts)));
+    let mut values = match &mut function.args {
+        FunctionArguments::List(list) => take_values(name, &mut list.args)?,
+        _ => Vec::new(),
+    };
+    let (mut body, mut has_aggregate) = (parse_expression(found.body)?, false);
+    for_own_expressions(&mut body, |part| {
+        match part {
+            Expr::Identifier(word)
+                if let Some(at) = found.parameters.iter().position(|p| *p == word.value) =>
+            {
+                *part = *nested(crate::parse::syntax::take(&mut values[at]));
             }
-            list.duplicate_treatment = Some(DuplicateTreatment::Distinct);
-            "count"
+            Expr::Function(inner) => {
+                let name = last_name(&inner.name);
+                if session.aggregate_functions().contains_key(&name)
+                    || session.window_functions().contains_key(&name)
+                {
+                    let mut with_clauses = function.clone();
+                    if let (FunctionArguments::List(given), FunctionArguments::List(own)) =
+                        (&mut with_clauses.args, &mut inner.args)
+                    {
+                        given.args = std::mem::take(&mut own.args);
+                    }
+                    (*inner, has_aggregate) =
+                        (Function { name: inner.name.clone(), ..with_clauses }, true);
+                }
+            }
+            _ => {}
         }
-        "tuple" => "struct",
-        "grouparray" => "array_agg",
-        "has" => "array_has",
-        "tounixtimestamp" => "to_unixtime",
-        _ if let Some((_, function, part)) = TIME_PARTS.iter().find(|(own, ..)| *own == name) => {
-            list.args
-                .insert(0, unnamed(Expr::value(Value::SingleQuotedString((*part).to_owned()))));
-            function
+        Ok(())
+    })?;
+    let is_plain = !matches!(&function.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some() || !list.clauses.is_empty());
+    if !(has_aggregate || is_plain && function.filter.is_none() && function.over.is_none()) {
+        return plan_err!(
+            "{name} is not an aggregate, so it takes no DISTINCT, ORDER BY, FILTER or OVER"
+        );
+    }
+    Ok(Some(if matches!(body, Expr::Function(_)) { body } else { *nested(body) }))
+}
+
+fn struct_pack(arguments: Vec<FunctionArg>) -> Result<Expr> {
+    let field = |argument| match argument {
+        FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
+            Ok([text(name.value), value])
         }
-        "intdiv" if is_scalar && list.args.len() == 2 => {
-            let mut operands = take_values(&typed, &mut list.args)?.into_iter().map(nested);
-            let Some((left, right)) = operands.next().zip(operands.next()) else { return Ok(None) };
-            return Ok(Some(Expr::BinaryOp { left, op: BinaryOperator::DuckIntegerDivide, right }));
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Identifier(name))) => {
+            Ok([text(&name.value), Expr::Identifier(name)])
         }
-        "if" | "multiif" if is_scalar => {
-            return case(&typed, take_values(&typed, &mut list.args)?).map(Some);
-        }
-        "now64" if is_scalar => return Ok(Some(now64(&take_values(&typed, &mut list.args)?))),
-        "tostring" if is_scalar && list.args.len() == 1 => {
-            let mut value = take_values(&typed, &mut list.args)?.remove(0);
-            cast_in_place(&mut value, DataType::Varchar(None));
-            return Ok(Some(value));
-        }
-        _ if name == lower => return Ok(None),
-        plain => plain,
-    });
-    Ok(None)
+        other => plan_err!("struct_pack takes name := value, not {other}"),
+    };
+    Ok(call("named_struct", arguments.into_iter().map(field).collect::<Result<Vec<_>>>()?.concat()))
 }
 
 fn case(name: &str, mut values: Vec<Expr>) -> Result<Expr> {
@@ -216,37 +258,4 @@ fn case(name: &str, mut values: Vec<Expr>) -> Result<Expr> {
         conditions,
         else_result: Some(Box::new(otherwise)),
     })
-}
-
-fn now64(arguments: &[Expr]) -> Expr {
-    let digits = arguments.first().cloned().unwrap_or(number(3));
-    let arguments =
-        [call("now", Vec::new()), digits].into_iter().chain(arguments.iter().skip(1).cloned());
-    call("todatetime64", arguments.collect())
-}
-
-/// Whether `name` is the `1` of `t.1`.
-pub(super) fn is_position(name: &Ident) -> bool {
-    name.quote_style.is_none() && name.value.starts_with(|first: char| first.is_ascii_digit())
-}
-
-/// `root.a.1[2]` as `tupleElement(root.a, 1)[2]`.
-fn by_position(mut value: Expr, chain: Vec<AccessExpr>) -> Expr {
-    for access in chain {
-        value = match (value, access) {
-            (tuple, AccessExpr::Dot(Expr::Identifier(name))) if is_position(&name) => {
-                call("tupleelement", vec![tuple, Expr::value(Value::Number(name.value, false))])
-            }
-            (Expr::Identifier(first), AccessExpr::Dot(Expr::Identifier(next))) => {
-                Expr::CompoundIdentifier(vec![first, next])
-            }
-            (Expr::CompoundIdentifier(names), AccessExpr::Dot(Expr::Identifier(next))) => {
-                Expr::CompoundIdentifier([names, vec![next]].concat())
-            }
-            (other, access) => {
-                Expr::CompoundFieldAccess { root: Box::new(other), access_chain: vec![access] }
-            }
-        };
-    }
-    value
 }

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
+use datafusion::common::plan_err;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{internal_err, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::planner::PlannerContext;
@@ -19,8 +19,7 @@ use hindsql_store::{ROW_ID, TableScan, TableSchema};
 use super::FrontEnd;
 use super::insert::{find_all, fitted, replace_default};
 use super::merge::choose_clause_after_join;
-use super::relations::table_alias;
-use crate::parse_query;
+use crate::parse::syntax::{alone, named_table, query_of, select_of, table_alias};
 
 pub(super) const TARGET: &str = "#target";
 
@@ -56,35 +55,19 @@ pub(super) fn select(
     from: Vec<TableWithJoins>,
     filter: Option<ast::Expr>,
 ) -> Result<Box<Query>> {
-    let mut query = parse_query("SELECT * FROM placeholder")?;
-    let SetExpr::Select(select) = &mut *query.body else { return internal_err!("not a SELECT") };
+    let mut select = select_of(vec![SelectItem::Wildcard(Default::default())], from);
     let named =
         |(at, expr)| SelectItem::ExprWithAlias { expr, alias: Ident::new(format!("#{at}")) };
     if !values.is_empty() {
         select.projection = values.into_iter().enumerate().map(named).collect();
     }
-    (select.from, select.selection) = (from, filter);
-    Ok(query)
+    select.selection = filter;
+    Ok(Box::new(query_of(SetExpr::Select(select))))
 }
 
 /// One of a selection's own tables.
 pub(super) fn table(name: &str, alias: &str) -> TableFactor {
-    TableFactor::Table {
-        name: vec![Ident::with_quote('"', name)].into(),
-        alias: Some(table_alias(alias.to_owned())),
-        args: None,
-        with_hints: Vec::new(),
-        version: None,
-        with_ordinality: false,
-        partitions: Vec::new(),
-        json_path: None,
-        sample: None,
-        index_hints: Vec::new(),
-    }
-}
-
-pub(super) fn alone(relation: TableFactor) -> TableWithJoins {
-    TableWithJoins { relation, joins: Vec::new() }
+    named_table(Ident::with_quote('"', name), Some(table_alias(alias)))
 }
 
 impl Changed {

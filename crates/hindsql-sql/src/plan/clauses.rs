@@ -1,27 +1,26 @@
 //! Refusing the clauses that DataFusion parses and then drops, and rewriting the forms that it
 //! would read differently from DuckDB.
 
-use std::collections::HashMap;
-
-use datafusion::common::not_impl_err;
+use datafusion::common::{not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArguments, Ident,
-    JoinOperator, LimitClause, OrderByKind, Query, Select, SelectFlavor, SelectItem, TableFactor,
-    TimezoneInfo, Value, VisitMut, VisitorMut,
+    Expr, GroupByExpr, JoinConstraint, JoinOperator, LimitClause, Query, Select, SelectFlavor,
+    SelectItem, SetExpr, TableFactor, Value, VisitMut, VisitorMut,
 };
 
 use super::walk::{Step, step, walk};
-use super::{calls, conditions, named_values};
+use super::{calls, conditions, forms, named_values, scopes, windows};
+use crate::parse::syntax::{and, call, last_name, mark};
 use crate::session::dialect;
 
 pub(super) fn prepare(tree: &mut impl VisitMut, session: &SessionState) -> Result<()> {
     named_values::substitute(tree, session)?;
-    walk(tree, &mut Clauses { integer_division: dialect(session).integer_division })
+    walk(tree, &mut Clauses { session, integer_division: dialect(session).integer_division })
 }
 
-struct Clauses {
+struct Clauses<'a> {
+    session: &'a SessionState,
     integer_division: bool,
 }
 
@@ -30,7 +29,7 @@ fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Step {
     step(present.map_or(Ok(()), |(_, clause)| not_impl_err!("{clause} is not supported")))
 }
 
-impl VisitorMut for Clauses {
+impl VisitorMut for Clauses<'_> {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> Step {
@@ -45,16 +44,16 @@ impl VisitorMut for Clauses {
             query.limit_clause =
                 Some(LimitClause::LimitOffset { limit, offset, limit_by: Vec::new() });
         }
-        let order = query.order_by.as_ref();
+        if let (SetExpr::Select(select), Some(order)) = (&*query.body, &mut query.order_by) {
+            step(windows::spell_out(order, &select.named_window))?;
+        }
         refuse([
             (!query.locks.is_empty(), "a locking clause (FOR UPDATE, FOR SHARE)"),
             (query.for_clause.is_some(), "FOR XML, FOR JSON or FOR BROWSE"),
             (query.format_clause.is_some(), "FORMAT"),
             (
-                order.is_some_and(|order| {
-                    matches!(order.kind, OrderByKind::All(_)) && query.body.as_select().is_none()
-                }),
-                "ORDER BY ALL here",
+                query.with.iter().flat_map(|with| &with.cte_tables).any(|cte| cte.from.is_some()),
+                "FROM after a WITH query",
             ),
         ])
     }
@@ -64,18 +63,36 @@ impl VisitorMut for Clauses {
             select.projection = vec![SelectItem::Wildcard(Default::default())];
         }
         name_outputs(&mut select.projection);
+        let named = std::mem::take(&mut select.named_window);
+        step(windows::spell_out(&mut select.projection, &named))?;
+        step(windows::spell_out(&mut select.qualify, &named))?;
+        if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
+            let parts = |key| if let Expr::Tuple(parts) = key { parts } else { vec![key] };
+            *keys = std::mem::take(keys).into_iter().flat_map(parts).collect();
+        }
         if let Some(first) = select.prewhere.take() {
-            select.selection = Some(calls::and(select.selection.take(), first));
+            select.selection = Some(and(select.selection.take(), first));
         }
         select.selection.iter_mut().chain(&mut select.having).for_each(conditions::prepare_whole);
         for join in select.from.iter_mut().flat_map(|table| &mut table.joins) {
             match &join.join_operator {
                 JoinOperator::Semi(on) => join.join_operator = JoinOperator::LeftSemi(on.clone()),
                 JoinOperator::Anti(on) => join.join_operator = JoinOperator::LeftAnti(on.clone()),
+                JoinOperator::CrossJoin(_) => continue,
                 _ => {}
+            }
+            if let Some((JoinConstraint::None, _)) = scopes::constraint(&mut join.join_operator) {
+                return step(plan_err!(
+                    "a JOIN needs ON or USING; for every pair of rows, write CROSS JOIN"
+                ));
             }
         }
         refuse([
+            (!select.distribute_by.is_empty(), "DISTRIBUTE BY"),
+            (
+                matches!(&select.group_by, GroupByExpr::All(more) | GroupByExpr::Expressions(_, more) if !more.is_empty()),
+                "WITH after GROUP BY",
+            ),
             (select.into.is_some(), "SELECT INTO (use CREATE TABLE AS)"),
             (!select.connect_by.is_empty(), "CONNECT BY"),
             (select.exclude.is_some(), "EXCLUDE anywhere but after *"),
@@ -84,92 +101,85 @@ impl VisitorMut for Clauses {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> Step {
+        step(scopes::pivot_as_select(factor))?;
         if let TableFactor::Table { alias: Some(alias), .. }
         | TableFactor::Derived { alias: Some(alias), .. } = factor
         {
-            let is_bare = !alias.explicit && alias.name.quote_style.is_none();
-            refuse([(is_bare && alias.name.value.eq_ignore_ascii_case("any"), "ANY JOIN")])?;
+            let is_bare = |word| {
+                !alias.explicit
+                    && alias.name.quote_style.is_none()
+                    && alias.name.value.eq_ignore_ascii_case(word)
+            };
+            refuse([
+                (is_bare("any"), "ANY JOIN"),
+                (is_bare("positional") || is_bare("paste"), "a join by position"),
+                (
+                    alias.at.is_some()
+                        || alias.columns.iter().any(|column| column.data_type.is_some()),
+                    "a type in a table's alias",
+                ),
+            ])?;
         }
         match factor {
             TableFactor::Table {
+                name,
+                args,
                 with_ordinality,
                 partitions,
                 json_path,
-                sample,
                 index_hints,
                 ..
             } => refuse([
-                (sample.is_some(), "TABLESAMPLE"),
-                (*with_ordinality, "WITH ORDINALITY"),
+                (
+                    *with_ordinality && !scopes::SERIES.contains(&last_name(name).as_str()),
+                    "WITH ORDINALITY here",
+                ),
+                (
+                    args.as_ref().is_some_and(|given| given.settings.is_some()),
+                    "SETTINGS in a table function",
+                ),
                 (!index_hints.is_empty(), "a table hint"),
                 (!partitions.is_empty(), "PARTITION"),
                 (json_path.is_some(), "a path after a table"),
             ]),
-            TableFactor::Derived { sample, .. } => refuse([(sample.is_some(), "TABLESAMPLE")]),
-            _ => Step::Continue(()),
+            TableFactor::Function { name, .. } => refuse([(
+                !scopes::SERIES.contains(&last_name(name).as_str()),
+                "LATERAL before this function",
+            )]),
+            TableFactor::Derived { .. } | TableFactor::NestedJoin { .. } => Step::Continue(()),
+            other => step(not_impl_err!("{other} is not supported")),
         }
     }
 
     fn pre_visit_expr(&mut self, expression: &mut Expr) -> Step {
-        step(conditions::prepare_parts(expression).and_then(|()| calls::rewrite(expression)))
+        step(conditions::prepare_parts(expression))?;
+        step(forms::rewrite(expression, self.integer_division))?;
+        step(calls::expand(expression, self.session))
     }
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> Step {
-        let data_type = match expression {
-            Expr::BinaryOp { op: op @ BinaryOperator::Divide, .. } if self.integer_division => {
-                *op = BinaryOperator::DuckIntegerDivide;
-                None
-            }
+        match expression {
             // DataFusion takes only a tuple that starts with a name or a literal.
             Expr::Tuple(parts) if parts.first().is_some_and(|first| !is_column(first)) => {
-                *expression = calls::call("struct", std::mem::take(parts));
-                None
+                *expression = call("struct", std::mem::take(parts));
             }
-            // Other numbers with a point are exact decimals.
-            Expr::Value(literal)
-                if let Value::Number(digits, _) = &literal.value
-                    && digits.contains(['e', 'E']) =>
-            {
-                literal.value = Value::SingleQuotedString(digits.clone());
-                Some(DataType::Double(ExactNumberInfo::None))
+            Expr::Function(function) if last_name(&function.name) != "#sample" => {
+                return step(calls::check(function, self.session));
             }
-            // In nanoseconds it could not be compared with the year 9999.
-            Expr::Function(call) if is_now(call) => {
-                Some(DataType::Timestamp(None, TimezoneInfo::Tz))
-            }
-            _ => None,
-        };
-        if let Some(data_type) = data_type {
-            cast_in_place(expression, data_type);
+            _ => {}
         }
         Step::Continue(())
     }
 }
 
-pub(super) fn cast_in_place(expression: &mut Expr, data_type: DataType) {
-    let expr = Box::new(std::mem::replace(expression, Expr::value(Value::Null)));
-    *expression = Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None };
-}
-
-/// Names each computed column by its SQL, numbering repeats. DataFusion would name a cast after its
-/// operand, which then collides with that column.
+/// Names each computed column by its SQL. DataFusion would name a cast after its operand, which
+/// then collides with that column.
 fn name_outputs(items: &mut [SelectItem]) {
-    let mut seen = HashMap::new();
     for item in items {
         let SelectItem::UnnamedExpr(expr) = item else { continue };
-        let (text, is_named) = match expr {
-            Expr::Identifier(name) => (name.value.clone(), true),
-            _ if is_column(expr) => (expr.to_string(), true),
-            // Its columns are named by what it unnests.
-            Expr::Function(call) if call.name.to_string().eq_ignore_ascii_case("unnest") => {
-                continue;
-            }
-            _ => (expr.to_string(), false),
-        };
-        let earlier = *seen.entry(text.to_lowercase()).and_modify(|count| *count += 1).or_insert(0);
-        if earlier > 0 || !is_named {
-            let name = if earlier > 0 { format!("{text}_{earlier}") } else { text };
-            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::new(name) };
+        if !is_column(expr) {
+            let alias = mark(expr.to_string());
+            *item = SelectItem::ExprWithAlias { expr: crate::parse::syntax::take(expr), alias };
         }
     }
 }
@@ -177,16 +187,7 @@ fn name_outputs(items: &mut [SelectItem]) {
 fn is_column(expression: &Expr) -> bool {
     match expression {
         Expr::Nested(inner) => is_column(inner),
-        Expr::CompoundIdentifier(names) => !names.iter().any(calls::is_position),
+        Expr::CompoundIdentifier(names) => !names.iter().any(forms::is_position),
         other => matches!(other, Expr::Identifier(_)),
     }
-}
-
-fn is_now(call: &Function) -> bool {
-    let takes_nothing =
-        !matches!(&call.args, FunctionArguments::List(list) if !list.args.is_empty());
-    takes_nothing
-        && ["now", "current_timestamp"]
-            .iter()
-            .any(|now| call.name.to_string().eq_ignore_ascii_case(now))
 }

@@ -1,32 +1,31 @@
 //! Casts that DataFusion would get wrong, put right before its own coercion runs.
 //!
-//! `meeting` has those between operands. Of the others:
-//! - A cast to an integer rounds, where Arrow's cuts.
-//! - A number cast to a timestamp is seconds since 1970, where Arrow takes it for the type's ticks.
-//! - A timestamp as text has a space in it, not a `T`. Keys are hashed from such text.
-//! - Integer arithmetic fails on overflow, and a date plus an interval is a timestamp.
+//! `meeting` has those between operands, and `functions::casts` the meaning of each. Here too:
+//! - The stand-ins for functions and operators are resolved, now that the types are final.
+//! - Exact arithmetic fails on overflow, and a date plus an interval is a timestamp.
 //! - Some casts are hidden from the optimizer, which would draw false conclusions from them.
-//! - A struct's fields match in any case, where DataFusion would fill them with NULL.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::functions::math::expr_fn::round;
 use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, Union, binary_expr, lit,
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, Union, binary_expr, cast,
 };
-use hindsql_store::same_name;
+use datafusion::optimizer::analyzer::type_coercion::coerce_union_schema;
 use hindsql_store::types::{TIMESTAMP, cast_keeps_order};
 
 use super::meeting::{align, align_compared, meet, meet_columns, meeting_type};
 use super::unifying::Unifying;
-use crate::functions;
+use crate::functions::casts::{self, prepare_cast};
+use crate::functions::{self, is_span};
+
+const COMPARED_ONE_BY_ONE: usize = 3;
 
 pub(super) fn rewrite_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewrite = |node: LogicalPlan| {
@@ -60,17 +59,22 @@ pub(super) fn rewrite_expression(
         if matches!(&expression, Expr::ScalarSubquery(value) if value.subquery.schema().fields().iter().any(|field| !field.is_nullable())) {
             return Ok(Transformed::yes(functions::nullable(expression)));
         }
+        if let Some(resolved) = functions::resolve(&expression, columns)? {
+            return Ok(Transformed::yes(resolved));
+        }
+        let tries = matches!(expression, Expr::TryCast(_));
         let as_text =
             |changed, part: &mut Expr| changed | prepare_cast(part, &DataType::Utf8, columns);
         let changed = match &mut expression {
-            Expr::TryCast(TryCast { expr, field }) if is_number_to_time(&expr.get_type(columns)?, field.data_type()) => {
-                **expr = functions::since_1970(functions::possible_seconds(std::mem::take(expr)), field.data_type());
-                true
-            }
             Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
+                let own = expr.get_type(columns).ok().and_then(|from| casts::explicit(expr, &from, field.data_type(), tries));
+                if let Some(own) = own {
+                    return Ok(Transformed::yes(own));
+                }
                 prepare_cast(expr, field.data_type(), columns)
             }
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => match (op, [&mut **left, right]) {
+                (StringConcat, parts) if parts.iter().any(|part| part.get_type(columns).is_ok_and(|own| own.is_binary())) => false,
                 (StringConcat, parts) => parts.into_iter().fold(false, as_text),
                 (
                     Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
@@ -91,7 +95,10 @@ pub(super) fn rewrite_expression(
                 align_compared([&mut *between.expr, &mut between.low, &mut between.high], columns)
             }
             Expr::InList(list) => {
-                align_compared(list.list.iter_mut().chain([&mut *list.expr]), columns)
+                align_compared(list.list.iter_mut().chain([&mut *list.expr]), columns) | (list.list.len() > COMPARED_ONE_BY_ONE && by_value(&mut list.expr, columns))
+            }
+            Expr::AggregateFunction(call) if call.params.distinct && call.params.order_by.is_empty() => {
+                call.params.args.iter_mut().fold(false, |changed, value| by_value(value, columns) | changed)
             }
             Expr::InSubquery(test) => align_subquery(test, columns)?,
             Expr::Case(case) => {
@@ -109,54 +116,43 @@ pub(super) fn rewrite_expression(
             Expr::ScalarFunction(call) => match (call.func.name(), &mut call.args[..]) {
                 ("concat" | "concat_ws", parts) => parts.iter_mut().fold(false, as_text),
                 ("make_array", items) | ("nvl2", [_, items @ ..]) => align(items, columns),
-                // The hours of a difference of timestamps are those left after its days.
-                ("date_part", [_, span])
-                    if matches!(span.get_type(columns), Ok(DataType::Duration(_))) =>
-                {
-                    *span = functions::to_interval(std::mem::take(span));
-                    true
-                }
                 _ => false,
             },
             _ => false,
         };
-        Ok(
-            match hidden_cast(&expression, columns)
-                .or_else(|| exact_arithmetic(&expression, columns))
-            {
-                Some(replacement) => Transformed::yes(replacement),
-                None => Transformed::new_transformed(expression, changed),
-            },
-        )
+        Ok(match exact_arithmetic(&expression, columns)?.or_else(|| hidden_cast(&expression, columns)) {
+            Some(replacement) => Transformed::yes(replacement),
+            None => Transformed::new_transformed(expression, changed),
+        })
     })
 }
 
 /// A replacement for `expression`, if it is arithmetic whose result could be cut to fit its type.
-fn exact_arithmetic(expression: &Expr, columns: &DFSchema) -> Option<Expr> {
-    use DataType::{Date32, Duration, Interval};
+fn exact_arithmetic(expression: &Expr, columns: &DFSchema) -> Result<Option<Expr>> {
     let Expr::BinaryExpr(BinaryExpr {
         left,
         op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
         right,
     }) = expression
     else {
-        return None;
+        return Ok(None);
     };
-    let [left_as, right_as] = [left, right]
-        .map(|operand| move |to: &DataType| (**operand).clone().cast_to(to, columns).ok());
-    match (left.get_type(columns).ok()?, right.get_type(columns).ok()?) {
-        (Date32, span @ (Interval(_) | Duration(_))) => {
-            Some(binary_expr(left_as(&TIMESTAMP)?, *op, right_as(&span)?))
+    let as_time = |date: &Expr| cast(date.clone(), TIMESTAMP);
+    Ok(match (left.get_type(columns)?, right.get_type(columns)?) {
+        (DataType::Date32, span) if is_span(&span) => {
+            Some(binary_expr(as_time(left), *op, (**right).clone()))
         }
-        (span @ (Interval(_) | Duration(_)), Date32) => {
-            Some(binary_expr(left_as(&span)?, *op, right_as(&TIMESTAMP)?))
+        (span, DataType::Date32) if is_span(&span) => {
+            Some(binary_expr((**left).clone(), *op, as_time(right)))
         }
-        (a, b) if a.is_integer() && b.is_integer() => {
-            let to = expression.get_type(columns).ok().filter(DataType::is_integer)?;
-            Some(functions::checked(left_as(&to)?, *op, right_as(&to)?, to))
-        }
-        _ => None,
-    }
+        _ => functions::checked([left, right], *op, columns)?,
+    })
+}
+
+/// A long list and `DISTINCT` go by a float's bits, in which -0 is not 0. Says if it changed `value`.
+fn by_value(value: &mut Expr, columns: &DFSchema) -> bool {
+    let own = value.get_type(columns).ok().filter(DataType::is_floating);
+    own.map(|own| *value = functions::canonical_float(std::mem::take(value), own)).is_some()
 }
 
 /// `expression` as a function, if it is a cast that the optimizer must not see through: it would
@@ -176,73 +172,6 @@ fn hidden_cast(expression: &Expr, columns: &DFSchema) -> Option<Expr> {
         && !to.is_nested()
         && expr.any_column_refs();
     hides.then(|| functions::convert((**expr).clone(), to.clone(), tries))
-}
-
-fn is_number_to_time(from: &DataType, to: &DataType) -> bool {
-    from.is_numeric() && matches!(to, DataType::Timestamp(..) | DataType::Date32)
-}
-
-/// Replaces `value` with what Arrow's cast to `to` gives the right answer for. Says if it did.
-pub(super) fn prepare_cast(value: &mut Expr, to: &DataType, columns: &DFSchema) -> bool {
-    // A type that cannot be found is DataFusion's to report.
-    let Ok(from) = value.get_type(columns) else { return false };
-    *value = match (&from, &*value) {
-        (DataType::Timestamp(..) | DataType::Duration(_) | DataType::Interval(_), _)
-            if to.is_string() =>
-        {
-            functions::to_text(std::mem::take(value))
-        }
-        (from, _) if from.is_decimal() && *to == DataType::Boolean => {
-            std::mem::take(value).not_eq(lit(0))
-        }
-        (from, _) if is_number_to_time(from, to) => {
-            functions::since_1970(std::mem::take(value), to)
-        }
-        (from, _) if from.is_floating() && to.is_integer() => {
-            functions::round_half_even(std::mem::take(value))
-        }
-        (DataType::Decimal128(_, 1..), _) if to.is_integer() => round(vec![std::mem::take(value)]),
-        // Dividing by a power of ten can miss the nearest double; parsing cannot.
-        (
-            _,
-            Expr::Literal(
-                number @ (ScalarValue::Decimal128(Some(_), ..)
-                | ScalarValue::Decimal256(Some(_), ..)),
-                _,
-            ),
-        ) if to.is_floating() => {
-            let Ok(digits) = number.cast_to(&DataType::Utf8) else { return false };
-            lit(digits)
-        }
-        _ => match respelt(&from, to) {
-            same if same == from => return false,
-            respelt => functions::respell_fields(std::mem::take(value), respelt),
-        },
-    };
-    true
-}
-
-/// `from`, with its structs' fields spelt as in `to`.
-fn respelt(from: &DataType, to: &DataType) -> DataType {
-    let with_type = |field: &Field, like: &Field| {
-        field.clone().with_data_type(respelt(field.data_type(), like.data_type()))
-    };
-    match (from, to) {
-        (DataType::List(item), DataType::List(like)) => {
-            DataType::List(Arc::new(with_type(item, like)))
-        }
-        (DataType::Struct(fields), DataType::Struct(wanted)) => {
-            let field = |field: &Arc<Field>| match wanted
-                .iter()
-                .find(|like| same_name(like.name(), field.name()))
-            {
-                Some(like) => with_type(field, like).with_name(like.name()),
-                None => Field::clone(field),
-            };
-            DataType::Struct(fields.iter().map(field).collect())
-        }
-        _ => from.clone(),
-    }
 }
 
 fn align_subquery(test: &mut InSubquery, columns: &DFSchema) -> Result<bool> {
@@ -271,14 +200,9 @@ fn align_union(mut union: Union) -> Result<LogicalPlan> {
     union.inputs =
         union.inputs.iter().map(|input| meet_columns(input, &types)).collect::<Result<_>>()?;
     // The nodes above are typed by this one, which so far has only its first input's types.
-    let fields = union.schema.iter().zip(types).map(|((table, field), to)| {
-        (
-            table.cloned(),
-            to.map_or_else(
-                || Arc::clone(field),
-                |to| Arc::new(Field::clone(field).with_data_type(to)),
-            ),
-        )
+    let common = coerce_union_schema(&union.inputs)?;
+    let fields = union.schema.iter().zip(common.fields()).map(|((table, field), common)| {
+        (table.cloned(), Arc::new(Field::clone(common).with_name(field.name())))
     });
     union.schema =
         Arc::new(DFSchema::new_with_metadata(fields.collect(), union.schema.metadata().clone())?);

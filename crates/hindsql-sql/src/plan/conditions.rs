@@ -7,8 +7,7 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, Expr, SetExpr, TableFactor, UnaryOperator, Value,
 };
 
-use super::calls::{self, and};
-use super::clauses::cast_in_place;
+use crate::parse::syntax::{and, call, cast_in_place};
 use crate::parse::{parse_expression, parse_query};
 
 /// Prepares a `WHERE` or `HAVING`.
@@ -41,7 +40,7 @@ pub(super) fn prepare_parts(expression: &mut Expr) -> Result<()> {
                 |found| Expr::value(Value::Boolean(found != negated)),
                 || Expr::value(Value::Null),
             );
-            *expression = calls::call(
+            *expression = call(
                 "multiif",
                 vec![found, answer(true), unsure, unknown(), also_unsure, unknown(), answer(false)],
             );

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableFunctionArgs;
-use datafusion::common::{DFSchema, SchemaError, TableReference, plan_datafusion_err, plan_err};
+use datafusion::common::{
+    DFSchema, Diagnostic, SchemaError, TableReference, plan_datafusion_err, plan_err,
+};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
@@ -21,8 +23,10 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use hindsql_store::{ROW_ID, suggest};
 
+use super::coercion::rewrite_expression;
 use super::types::Types;
 use super::unifying::Unifying;
+use crate::functions::overload;
 
 pub(super) struct Context<'a> {
     session: &'a SessionState,
@@ -46,7 +50,7 @@ pub(super) fn explain_unknown_column(error: DataFusionError) -> DataFusionError 
     let SchemaError::FieldNotFound { field, valid_fields } = &**cause else { return error };
     let known: BTreeSet<_> =
         valid_fields.iter().map(|known| known.name()).filter(|name| *name != ROW_ID).collect();
-    match &field.relation {
+    let reworded = match &field.relation {
         Some(table) if known.contains(field.name()) => {
             plan_datafusion_err!("no table named {table} has the column {} here", field.name)
         }
@@ -55,7 +59,8 @@ pub(super) fn explain_unknown_column(error: DataFusionError) -> DataFusionError 
             field.flat_name(),
             suggest(field.name(), known)
         ),
-    }
+    };
+    reworded.with_diagnostic(Diagnostic::new_error("", field.spans().first()))
 }
 
 impl ContextProvider for Context<'_> {
@@ -74,7 +79,12 @@ impl ContextProvider for Context<'_> {
     ) -> Result<Arc<dyn TableSource>> {
         let functions = self.session.table_functions();
         let Some(function) = functions.get(&name.to_lowercase()) else {
-            let known = functions.keys().map(String::as_str).chain(["read_parquet", "read_csv"]);
+            let known = functions.keys().map(String::as_str).chain([
+                "read_parquet",
+                "read_csv",
+                "read_json",
+                "unnest",
+            ]);
             return plan_err!(
                 "there is no table function {name}; {}",
                 suggest(name, known.collect::<BTreeSet<_>>())
@@ -88,8 +98,11 @@ impl ContextProvider for Context<'_> {
                 )
                 .build(),
         );
-        let constant =
-            |argument| simplifier.simplify(simplifier.coerce(argument, &DFSchema::empty())?);
+        let none = DFSchema::empty();
+        let constant = |argument| {
+            simplifier
+                .simplify(simplifier.coerce(rewrite_expression(argument, &none)?.data, &none)?)
+        };
         let arguments = arguments.into_iter().map(constant).collect::<Result<Vec<_>>>()?;
         Ok(provider_as_source(
             function.create_table_provider_with_args(TableFunctionArgs::new(
@@ -116,7 +129,9 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.session.scalar_functions().get(name).map(Unifying::wrap)
+        overload(name)
+            .cloned()
+            .or_else(|| self.session.scalar_functions().get(name).map(Unifying::wrap))
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

@@ -66,6 +66,9 @@ pub(super) fn domain_at(plan: &LogicalPlan, at: usize) -> Option<Domain> {
     let value = match plan {
         LogicalPlan::TableScan(scan) => {
             let provider = source_as_provider(&scan.source).ok()?;
+            if let Some(shared) = provider.downcast_ref::<super::shared::SharedRows>() {
+                return domain_at(&shared.plan, at);
+            }
             let table = &provider.downcast_ref::<TableScan>()?.state().schema;
             let field = plan.schema().field(at);
             return table

@@ -18,9 +18,9 @@ use datafusion::sql::sqlparser::ast::{self, SetExpr};
 use hindsql_store::{Column, Planner, TableSchema};
 
 use super::FrontEnd;
-use super::coercion::prepare_cast;
 use super::domains::domain_at;
 use crate::functions::Fit;
+use crate::functions::casts::prepare_cast;
 use crate::parse::{TypeNames, ZERO, parse_expression};
 use crate::{ColumnDefinition, Insert};
 
@@ -28,7 +28,7 @@ impl FrontEnd<'_> {
     /// The column that `definition` makes. In a table that `has_engine` it is not nullable unless
     /// it says so, and its default is its type's zero.
     pub fn column(&self, definition: &ColumnDefinition, has_engine: bool) -> Result<Column> {
-        let names = TypeNames { has_engine, standard: &|name| self.data_type(name) };
+        let names = TypeNames { has_engine, standard: &super::data_type };
         let declared = names.read(&definition.data_type);
         let declared =
             declared.map_err(|cause| cause.context(format!("column {}", definition.name)))?;
@@ -198,7 +198,11 @@ fn fitted_values(
     }
     if !are_literals {
         for (value, column) in values.iter_mut().flat_map(|row| row.iter_mut().zip(columns)) {
-            *value = fitted(std::mem::take(value), column, &none)?;
+            *value = fitted(
+                super::coercion::rewrite_expression(std::mem::take(value), &none)?.data,
+                column,
+                &none,
+            )?;
         }
         return Ok(LogicalPlan::Values(Values { schema, values }));
     }

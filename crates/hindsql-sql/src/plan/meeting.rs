@@ -15,8 +15,8 @@ use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, cast};
 
-use super::coercion::prepare_cast;
-use crate::functions;
+use crate::functions::casts::prepare_cast;
+use crate::functions::{self, is_span};
 
 fn is_nanoseconds(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
@@ -71,7 +71,14 @@ pub(super) fn meet(value: &mut Expr, from: &DataType, to: &DataType, columns: &D
             _ => to,
         };
         prepare_cast(value, to, columns);
-        let convert = if functions::is_finer(from, to) { functions::finer } else { cast };
+        let convert = match to {
+            _ if functions::is_finer(from, to) => functions::finer,
+            // Unlike a cast, it does not drop the text's offset.
+            DataType::Timestamp(..) if from.is_string() => {
+                |text, to| functions::since_1970(text, &to)
+            }
+            _ => cast,
+        };
         *value = convert(std::mem::take(value), to.clone());
     }
 }
@@ -128,7 +135,6 @@ pub(super) fn align_compared<'a>(
     let mut types = types_of(&operands, columns);
     let is_pinned = pin_times(&mut operands, &mut types);
     let is_interval = |each: &DataType| matches!(each, DataType::Interval(_));
-    let is_span = |each: &DataType| is_interval(each) || matches!(each, DataType::Duration(_));
     let may_be_far = |each: &DataType| {
         !is_nanoseconds(each)
             && (each.is_string() || matches!(each, DataType::Timestamp(..) | DataType::Date32))

@@ -16,14 +16,14 @@ use datafusion::sql::sqlparser::ast::{
 use hindsql_store::{TableSchema, physical_plan, same_name};
 
 use super::FrontEnd;
-use super::calls::{self, and};
 use super::insert::{check_width, find_all, is_default};
 use super::subqueries::can_vary;
 use crate::Merge;
 use crate::functions::IN_PLACE;
+use crate::parse::syntax::{self, alone, and};
 use crate::parse::{Assigned, MergeAction, MergeCase, MergeClause};
 
-use super::changes::{Changed, Selection, TARGET, alone, column_of, columns, select, table};
+use super::changes::{Changed, Selection, TARGET, column_of, columns, select, table};
 
 const SOURCE: &str = "#source";
 
@@ -121,7 +121,12 @@ impl FrontEnd<'_> {
                         clauses.len()
                     );
                 }
-                Some(earlier) if calls::is_volatile(earlier, self.session)? => {
+                Some(earlier)
+                    if super::calls::is_volatile(
+                        earlier,
+                        super::calls::volatility(self.session),
+                    )? =>
+                {
                     return not_impl_err!(
                         "only the last WHEN of a kind can have a random condition; compute it in the source"
                     );
@@ -130,16 +135,16 @@ impl FrontEnd<'_> {
             }
             choices.extend([
                 condition.unwrap_or(ast::Expr::value(ast::Value::Boolean(true))),
-                calls::number(number),
+                syntax::number(number),
             ]);
         }
         // Evaluated after the join and in order, so that a condition sees only the rows that reach it.
-        choices.push(calls::number(0));
-        let left = Box::new(calls::call(IN_PLACE, vec![calls::call("multiif", choices)]));
+        choices.push(syntax::number(0));
+        let left = Box::new(syntax::call(IN_PLACE, vec![syntax::call("multiif", choices)]));
         Ok(Some(ast::Expr::BinaryOp {
             left,
             op: BinaryOperator::Eq,
-            right: Box::new(calls::number(rivals.len())),
+            right: Box::new(syntax::number(rivals.len())),
         }))
     }
 

@@ -1,11 +1,11 @@
 //! From a query's tree to a logical plan.
 //!
 //! 1. `clauses` refuses what DataFusion would drop, and rewrites what it would misread or does not
-//!    know (`calls`, `named_values`).
+//!    know (`forms`, `calls`, `conditions`, `windows`, `named_values`).
 //! 2. `relations` lists the tables and files named; each is opened once, so a query sees one
 //!    version of it.
 //! 3. `spelling` gives every identifier one spelling, which makes names match in any case.
-//! 4. DataFusion plans the tree, through `context`, once `using` has spelt out its joins.
+//! 4. DataFusion plans the tree, through `context`, and `scopes` the parts that it cannot.
 //!    `domains` then makes UUIDs and Enums compare as such.
 //! 5. `coercion` puts in the casts where DataFusion's own would overflow or truncate, and
 //!    `subqueries` become joins.
@@ -17,6 +17,7 @@ mod coercion;
 mod conditions;
 mod context;
 mod domains;
+mod forms;
 mod insert;
 mod join_waits;
 mod meeting;
@@ -25,41 +26,51 @@ mod named_values;
 mod null_safe;
 mod operators;
 mod relations;
+mod scopes;
+mod shared;
 mod spelling;
 mod subqueries;
 mod types;
 mod unifying;
-mod using;
 mod values;
 mod walk;
+mod windows;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
+pub use calls::function_names;
 pub use changes::Changed;
 use context::Context;
+use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, Diagnostic};
+use datafusion::config::ConfigOptions;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion::physical_plan::collect;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Query};
 use hindsql_store::Planner;
+use hindsql_store::types::strict_cast;
 pub(crate) use join_waits::JoinWaits;
 pub(crate) use null_safe::optimizer_rules;
 pub(crate) use operators::Operators;
 pub use relations::Reading;
 use relations::Relation;
+use scopes::{Marker, Scopes};
 use spelling::Spellings;
 pub(crate) use subqueries::Subqueries;
 
 use crate::TableName;
-use crate::parse::parse_expression;
+use crate::parse::{parse_expression, parse_type};
 
 /// Where the front end finds tables.
 #[async_trait]
@@ -90,17 +101,6 @@ impl FrontEnd<'_> {
         self.finish(self.bind(query, &[], PlannerContext::new()).await?)
     }
 
-    /// The type that `data_type` names.
-    fn data_type(&self, data_type: &ast::DataType) -> Result<DataType> {
-        let column = ast::ColumnDef {
-            name: "value".into(),
-            data_type: data_type.clone(),
-            options: Vec::new(),
-        };
-        let context = Context::new(self.session, HashMap::new());
-        Ok(SqlToRel::new(&context).build_schema(vec![column])?.field(0).data_type().clone())
-    }
-
     /// Steps 1 to 4. `given` are tables that are not the catalog's.
     async fn bind(
         &self,
@@ -110,19 +110,30 @@ impl FrontEnd<'_> {
     ) -> Result<LogicalPlan> {
         clauses::prepare(&mut query, self.session)?;
         values::prepare(&mut query, self, planner_context.table_schema().is_some())?;
-        let mut opened = Vec::new();
-        for (name, relation) in relations::collect(&mut query, self, self.is_final)? {
+        let (relations, ctes) = relations::collect(&mut query, self, self.is_final)?;
+        let (mut opened, mut with_hidden_column, mut mentions) = (Vec::new(), Vec::new(), None);
+        for (name, relation, place) in relations {
             let provider = match relation {
                 Relation::Table(name, reading) => {
                     match given.iter().find(|(own, _)| *own == name.table) {
                         Some((_, table)) => Arc::clone(table),
-                        None => self.catalog.table(&name, reading).await?,
+                        None => self.catalog.table(&name, reading).await.map_err(|cause| {
+                            cause.with_diagnostic(Diagnostic::new_error("", place))
+                        })?,
                     }
                 }
                 Relation::Files(files) => {
-                    let paths = files.expand(self.directory)?;
-                    self.catalog.reads_files(&paths);
-                    files.open(self.session, paths).await?
+                    let found = files.expand(self.directory)?;
+                    self.catalog.reads_files(
+                        &found.iter().map(|file| file.path.clone()).collect::<Vec<_>>(),
+                    );
+                    if mentions.is_none() {
+                        mentions = Some(spelling::mentions(&mut query)?);
+                    }
+                    let (table, hides) =
+                        files.open(self.session, found, mentions.get_or_insert_default()).await?;
+                    with_hidden_column.extend(name.first().filter(|_| hides).cloned());
+                    table
                 }
             };
             opened.push((name, provider));
@@ -134,18 +145,42 @@ impl FrontEnd<'_> {
         for (name, provider) in opened {
             tables.insert(name, provider_as_source(spellings.respell_columns(provider)?));
         }
+        let fill_a_table = planner_context.table_schema().is_some();
+        walk::walk(
+            &mut query,
+            &mut Marker { fill_a_table, hides_columns: !with_hidden_column.is_empty() },
+        )?;
+        let may_replan = mentions_pivot(&mut query)?;
+        let (pivot_values, progress) = Default::default();
+        let scopes =
+            Arc::new(Scopes { spellings, ctes, with_hidden_column, pivot_values, progress });
         let mut context = Context::new(self.session, tables);
-        let probe = Arc::new(using::Probe::default());
-        context.relation_planners.push(Arc::clone(&probe) as _);
-        let plan = |query| {
-            let (query, mut planner_context) =
-                (ast::Statement::Query(query), planner_context.clone());
-            let planned = SqlToRel::new(&context)
-                .sql_statement_to_plan_with_context(query, &mut planner_context);
-            planned.map_err(context::explain_unknown_column)
-        };
-        using::spell_out(&mut query, &probe, plan)?;
-        domains::rewrite_plan(plan(query)?)
+        context.relation_planners.push(Arc::clone(&scopes) as _);
+        loop {
+            let spare = may_replan.then(|| query.clone());
+            let planned = SqlToRel::new(&context).sql_statement_to_plan_with_context(
+                ast::Statement::Query(query),
+                &mut planner_context.clone(),
+            );
+            let Some((values, again)) = scopes.wanted().zip(spare) else {
+                return domains::rewrite_plan(planned.map_err(context::explain_unknown_column)?);
+            };
+            scopes.supply(self.sorted_texts(values).await?);
+            query = again;
+        }
+    }
+
+    /// Runs a query of one column of text. NULL is left out.
+    async fn sorted_texts(&self, plan: LogicalPlan) -> Result<Vec<String>> {
+        let plan =
+            self.session.create_physical_plan(&self.finish(domains::rewrite_plan(plan)?)?).await?;
+        let mut texts = Vec::new();
+        for batch in collect(plan, self.session.task_ctx()).await? {
+            let column = strict_cast(batch.column(0), &DataType::Utf8View)?;
+            texts.extend(column.as_string_view().iter().flatten().map(str::to_owned));
+        }
+        texts.sort();
+        Ok(texts)
     }
 
     /// Step 5, and DataFusion's own type coercion.
@@ -156,6 +191,34 @@ impl FrontEnd<'_> {
             |_, _| {},
         )
     }
+}
+
+fn mentions_pivot(query: &mut Box<Query>) -> Result<bool> {
+    let mut found = false;
+    walk::for_each_expression(query, |part| {
+        found |= matches!(part, ast::Expr::Identifier(name) if name.value == "#pivot")
+    })?;
+    Ok(found)
+}
+
+/// A plan that is still being bound, with the types that its rows will have.
+fn typed(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+    TypeCoercion::new().analyze(coercion::rewrite_plan(domains::rewrite_plan(plan)?)?, options)
+}
+
+/// The type that a name stands for.
+fn data_type(name: &ast::DataType) -> Result<DataType> {
+    let column =
+        ast::ColumnDef { name: "value".into(), data_type: name.clone(), options: Vec::new() };
+    // It needs no functions or tables, so any session will do.
+    static SESSION: LazyLock<SessionState> = LazyLock::new(|| SessionStateBuilder::new().build());
+    let context = Context::new(&SESSION, HashMap::new());
+    Ok(SqlToRel::new(&context).build_schema(vec![column])?.field(0).data_type().clone())
+}
+
+/// The same, from its text.
+pub(crate) fn type_named(name: &str) -> Result<DataType> {
+    data_type(&parse_type(name)?)
 }
 
 /// The names that the text of an expression uses as columns.

@@ -8,10 +8,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 use hindsql_store::same_name;
 
-use super::calls;
-use super::clauses::cast_in_place;
 use super::walk::{Step, step, walk};
-use crate::parse::VALUE_QUOTE;
+use super::{calls, forms};
+use crate::parse::syntax::{cast_in_place, is_mark};
 
 /// Values that each use the last one twice would otherwise double without end.
 const MAX_TEXT_BYTES: usize = 4 << 20;
@@ -31,7 +30,7 @@ impl VisitorMut for Definitions<'_> {
     // Inner queries come first, so their names hide the outer ones'.
     fn post_visit_query(&mut self, query: &mut Query) -> Step {
         while let Some(with) = &mut query.with {
-            let is_value = |cte: &Cte| cte.alias.name.quote_style == Some(VALUE_QUOTE);
+            let is_value = |cte: &Cte| is_mark(&cte.alias.name);
             let Some(first) = with.cte_tables.iter().position(is_value) else { break };
             let cte = with.cte_tables.remove(first);
             query.with.take_if(|with| with.cte_tables.is_empty());
@@ -46,8 +45,9 @@ impl VisitorMut for Definitions<'_> {
                 cast_in_place(&mut value, DataType::BigInt(None));
             }
             let name = &cte.alias.name.value;
-            let is_random = matches!(calls::is_volatile(&value, self.session), Ok(true))
-                && !matches!(expr, Expr::Subquery(_));
+            let is_random =
+                matches!(calls::is_volatile(&value, calls::volatility(self.session)), Ok(true))
+                    && !matches!(expr, Expr::Subquery(_));
             let before = self.added_bytes;
             step(walk(
                 query,
@@ -88,7 +88,7 @@ impl VisitorMut for Uses<'_> {
         if let Expr::CompoundIdentifier(path) = expression
             && let [root, next, ..] = &path[..]
             && same_name(&root.value, self.name)
-            && calls::is_position(next)
+            && forms::is_position(next)
         {
             let access_chain =
                 path.drain(1..).map(|name| AccessExpr::Dot(Expr::Identifier(name))).collect();

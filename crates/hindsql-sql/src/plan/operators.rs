@@ -1,15 +1,15 @@
-//! Arithmetic operators with DuckDB's meaning.
+//! Operators on times that DataFusion's planner would refuse before `coercion` saw them.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::functions::math::expr_fn::power;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
+use hindsql_store::types::TIMESTAMP;
 
 use super::meeting::align_compared;
-use crate::functions;
+use crate::functions::{self, casts, is_span, is_whole};
 
 #[derive(Debug)]
 pub(crate) struct Operators;
@@ -21,72 +21,88 @@ impl ExprPlanner for Operators {
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
         use BinaryOperator::*;
-        if matches!(raw.op, Plus | Multiply | Modulo | DuckIntegerDivide) {
-            keep_unsigned(&raw.left, &mut raw.right, schema);
-            keep_unsigned(&raw.right, &mut raw.left, schema);
-        }
-        if matches!(raw.op, Eq | NotEq | Lt | LtEq | Gt | GtEq) {
-            compare_with_number([&mut raw.left, &mut raw.right], schema);
-        }
-        if matches!(raw.op, Plus | Minus) {
-            return later_by_number(raw, schema);
-        }
-        if !matches!(raw.op, Divide | DuckIntegerDivide | BitwiseXor) {
+        if !matches!(
+            raw.op,
+            Plus | Minus | Multiply | Modulo | Eq | NotEq | Lt | LtEq | Gt | GtEq | StringConcat
+        ) {
             return Ok(PlannerResult::Original(raw));
         }
-        let types = [raw.left.get_type(schema)?, raw.right.get_type(schema)?];
-        let all =
-            |test: fn(&DataType) -> bool| types.iter().all(|each| test(each) || each.is_null());
-        let double = |operand: Expr| operand.cast_to(&DataType::Float64, schema);
-        Ok(PlannerResult::Planned(match raw.op {
-            BitwiseXor => power(double(raw.left)?, double(raw.right)?),
-            DuckIntegerDivide if all(DataType::is_integer) => raw.left / raw.right,
-            _ if all(DataType::is_numeric) => double(raw.left)? / double(raw.right)?,
-            _ => raw.left / raw.right,
-        }))
+        // A type that cannot be found is DataFusion's to report.
+        let types =
+            [&raw.left, &raw.right].map(|side| side.get_type(schema).unwrap_or(DataType::Null));
+        let has = |test: fn(&DataType) -> bool| types.iter().any(test);
+        match raw.op {
+            StringConcat
+                if !has(DataType::is_nested)
+                    && !has(DataType::is_binary)
+                    && !has(DataType::is_string) =>
+            {
+                raw.left = cast(raw.left, DataType::Utf8View);
+            }
+            StringConcat => {}
+            Plus | Minus | Multiply if has(DataType::is_temporal) => {
+                return on_times(raw, types, schema);
+            }
+            Plus | Multiply | Modulo if types.contains(&DataType::UInt64) => {
+                [&mut raw.left, &mut raw.right].into_iter().for_each(keep_unsigned);
+            }
+            Eq | NotEq | Lt | LtEq | Gt | GtEq
+                if has(is_whole)
+                    && has(|own| matches!(own, DataType::Timestamp(..) | DataType::Boolean)) =>
+            {
+                align_compared([&mut raw.left, &mut raw.right], schema);
+            }
+            _ => {}
+        }
+        Ok(PlannerResult::Original(raw))
     }
 }
 
 /// Beside a `UBIGINT`, makes a literal one too. DataFusion would make both decimals.
-fn keep_unsigned(value: &Expr, literal: &mut Expr, schema: &DFSchema) {
-    if let Expr::Literal(ScalarValue::Int64(Some(number @ 0..)), _) = *literal
-        && matches!(value.get_type(schema), Ok(DataType::UInt64))
-    {
+fn keep_unsigned(literal: &mut Expr) {
+    if let Expr::Literal(ScalarValue::Int64(Some(number @ 0..)), _) = *literal {
         *literal = lit(number.cast_unsigned());
     }
 }
 
-/// DataFusion would refuse a timestamp or a boolean beside a whole number before `coercion` saw it.
-fn compare_with_number(sides: [&mut Expr; 2], schema: &DFSchema) {
-    let has = |test: fn(&DataType) -> bool| {
-        sides.iter().any(|side| side.get_type(schema).is_ok_and(|own| test(&own)))
-    };
-    if has(DataType::is_integer)
-        && has(|own| matches!(own, DataType::Timestamp(..) | DataType::Boolean))
-    {
-        align_compared(sides, schema);
-    }
-}
-
 /// A whole number added to a date is days, and a number added to a timestamp, as in ClickHouse, seconds.
-fn later_by_number(raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+fn on_times(
+    mut raw: RawBinaryExpr,
+    mut types: [DataType; 2],
+    schema: &DFSchema,
+) -> Result<PlannerResult<RawBinaryExpr>> {
     use DataType::*;
-    let is_whole = |number: &DataType| number.is_integer() || matches!(number, Decimal128(_, 0));
-    let operator = if raw.op == BinaryOperator::Plus { Operator::Plus } else { Operator::Minus };
-    let number = raw.right.get_type(schema).ok().filter(DataType::is_numeric);
-    let time = number.as_ref().map(|_| raw.left.get_type(schema));
-    Ok(PlannerResult::Planned(match time {
-        Some(Ok(Timestamp(..))) => {
-            let second = lit(ScalarValue::new_interval_mdn(0, 0, 1_000_000_000));
-            binary_expr(
-                raw.left,
-                operator,
-                functions::repeated_interval().call(vec![raw.right, second]),
-            )
+    let operator = match raw.op {
+        BinaryOperator::Plus => Operator::Plus,
+        BinaryOperator::Minus => Operator::Minus,
+        _ => Operator::Multiply,
+    };
+    if operator != Operator::Minus && types[0].is_numeric() {
+        std::mem::swap(&mut raw.left, &mut raw.right);
+        types.reverse();
+    }
+    let scaled = |span, factor| {
+        Ok::<_, datafusion::error::DataFusionError>(functions::scaled_span(
+            span,
+            casts::implicit(factor, &Float64, schema)?,
+        ))
+    };
+    Ok(PlannerResult::Planned(match (&types[0], operator, &types[1]) {
+        (span, Operator::Multiply, number) if is_span(span) && number.is_numeric() => {
+            scaled(raw.left, raw.right)?
         }
-        Some(Ok(Date32)) if number.as_ref().is_some_and(is_whole) => {
+        (_, Operator::Multiply, _) => return Ok(PlannerResult::Original(raw)),
+        (Timestamp(..), _, number) if number.is_numeric() => {
+            let second = lit(ScalarValue::new_interval_mdn(0, 0, 1_000_000_000));
+            binary_expr(raw.left, operator, scaled(second, raw.right)?)
+        }
+        (Date32, _, number) if is_whole(number) => {
             let days = binary_expr(cast(raw.left, Int32), operator, cast(raw.right, Int32));
             functions::convert(days, Date32, false)
+        }
+        // Typed at once, since a function above may depend on it.
+        (Date32, _, span) if is_span(span) => {
+            binary_expr(cast(raw.left, TIMESTAMP), operator, raw.right)
         }
         _ => return Ok(PlannerResult::Original(raw)),
     }))

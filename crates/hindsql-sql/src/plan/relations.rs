@@ -1,16 +1,17 @@
 //! Finding the tables and files that a query reads.
 
-use datafusion::common::{not_impl_err, plan_err};
+use datafusion::common::{Span, not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, TableAlias,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, Spanned,
     TableFactor, TableVersion, VisitorMut, With,
 };
 use hindsql_snapshot::time_of;
 use hindsql_store::{Planner, same_name};
 
 use super::walk::{Step, step, walk};
-use crate::files::{FileSet, Format};
+use crate::files::{FileSet, Format, items_of};
+use crate::parse::syntax::{self, table_alias};
 use crate::{TableName, settings};
 
 /// Which rows of a table a query asks for.
@@ -30,33 +31,53 @@ pub(super) enum Relation {
     Files(FileSet),
 }
 
+/// How one common table expression is used.
+#[derive(Debug, Default)]
+pub(super) struct CteUses {
+    pub count: usize,
+    /// How many tables it reads, counting each use of another such expression in full.
+    pub tables: usize,
+    /// What `[NOT] MATERIALIZED` says.
+    pub is_materialized: Option<bool>,
+}
+
+/// A relation, its name in the tree, and where that first stands.
+pub(super) type Named = (Vec<String>, Relation, Option<Span>);
+
 /// Each relation once, with its name in the tree in lower case. Those that are more than a plain
-/// name (files, past states) are given one, and an alias.
+/// name (files, past states) are given one, and an alias. A use of a common table expression is
+/// given that one's number, as its hint.
 pub(super) fn collect(
     query: &mut Box<Query>,
     planner: &dyn Planner,
     is_final: bool,
-) -> Result<Vec<(Vec<String>, Relation)>> {
+) -> Result<(Vec<Named>, Vec<CteUses>)> {
     let plain = Reading { as_of: None, version: None, is_final };
     let mut relations = Relations {
         planner,
         plain,
         found: Vec::new(),
         ctes: Vec::new(),
+        in_scope: Vec::new(),
+        tables: 0,
         set_aside: Vec::new(),
         finality: Vec::new(),
     };
     walk(query, &mut relations)?;
-    Ok(relations.found)
+    Ok((relations.found, relations.ctes))
 }
 
 struct Relations<'a> {
     planner: &'a dyn Planner,
     /// What a table's name alone asks for.
     plain: Reading,
-    found: Vec<(Vec<String>, Relation)>,
-    /// The names that stand for a common table expression at this point of the walk.
-    ctes: Vec<String>,
+    found: Vec<Named>,
+    ctes: Vec<CteUses>,
+    /// The common table expressions at this point of the walk: each one's name as typed and as
+    /// planned, and its number.
+    in_scope: Vec<(String, Ident, usize)>,
+    /// Those read so far by the common table expression being walked.
+    tables: usize,
     /// For each query being walked, its `WITH`, which has been walked already.
     set_aside: Vec<Option<With>>,
     /// For each, what its `SETTINGS` say of `final`.
@@ -69,13 +90,28 @@ impl VisitorMut for Relations<'_> {
     fn pre_visit_query(&mut self, query: &mut Query) -> Step {
         let finality = settings::finality(&query.settings.take().unwrap_or_default());
         step(finality.map(|is_final| self.finality.push(is_final)))?;
-        let mut with = query.with.take();
+        let (mut with, outer) = (query.with.take(), self.in_scope.len());
         let recursive = with.as_ref().is_some_and(|with| with.recursive);
-        // In `WITH t AS (SELECT * FROM t)` the inner name is still the table.
         for cte in with.iter_mut().flat_map(|with| &mut with.cte_tables) {
-            self.ctes.extend(recursive.then(|| cte.alias.name.value.clone()));
+            let (typed, number) = (cte.alias.name.value.clone(), self.ctes.len());
+            // DataFusion refuses a name that an outer query has too.
+            if self.in_scope[..outer].iter().any(|(other, ..)| same_name(other, &typed)) {
+                cte.alias.name.value = format!("{typed}#{number}");
+            }
+            let said = cte
+                .query
+                .settings
+                .as_mut()
+                .and_then(|all| all.pop_if(|last| syntax::is_mark(&last.key)));
+            let is_materialized = said.map(|said| said.value == syntax::number(1));
+            self.ctes.push(CteUses { is_materialized, ..CteUses::default() });
+            let (entry, before) =
+                ((typed, cte.alias.name.clone(), number), std::mem::take(&mut self.tables));
+            // In `WITH t AS (SELECT * FROM t)` the inner name is still the table.
+            self.in_scope.extend(recursive.then(|| entry.clone()));
             step(walk(&mut cte.query, self))?;
-            self.ctes.extend((!recursive).then(|| cte.alias.name.value.clone()));
+            self.in_scope.extend((!recursive).then_some(entry));
+            self.ctes[number].tables = std::mem::replace(&mut self.tables, before);
         }
         self.set_aside.push(with);
         Step::Continue(())
@@ -84,8 +120,8 @@ impl VisitorMut for Relations<'_> {
     fn post_visit_query(&mut self, query: &mut Query) -> Step {
         self.finality.pop();
         query.with = self.set_aside.pop().flatten();
-        self.ctes.truncate(
-            self.ctes.len() - query.with.as_ref().map_or(0, |with| with.cte_tables.len()),
+        self.in_scope.truncate(
+            self.in_scope.len() - query.with.as_ref().map_or(0, |with| with.cte_tables.len()),
         );
         Step::Continue(())
     }
@@ -100,7 +136,7 @@ impl Relations<'_> {
         let TableFactor::Table { name, alias, args, version, with_hints, .. } = factor else {
             return Ok(());
         };
-        let table = TableName::new(name)?;
+        let (table, place) = (TableName::new(name)?, Span::try_from_sqlparser_span(name.span()));
         let says_final = match &std::mem::take(with_hints)[..] {
             [] => false,
             [hint] if hint.to_string().eq_ignore_ascii_case(settings::FINAL) => true,
@@ -128,8 +164,20 @@ impl Relations<'_> {
                 );
             }
         };
-        let is_cte =
-            table.schema.is_none() && self.ctes.iter().any(|cte| same_name(cte, &table.table));
+        let cte = self.in_scope.iter().rfind(|(typed, ..)| {
+            table.schema.is_none() && args.is_none() && same_name(typed, &table.table)
+        });
+        let is_cte = cte.is_some();
+        self.tables =
+            self.tables.saturating_add(cte.map_or(1, |cte| self.ctes[cte.2].tables.max(1)));
+        if let Some((typed, planned, number)) = cte {
+            self.ctes[*number].count += 1;
+            with_hints.push(syntax::number(*number));
+            if planned.value != *typed {
+                *name = vec![planned.clone()].into();
+                alias.get_or_insert(table_alias(table.table.as_str()));
+            }
+        }
         let relation = match args {
             Some(arguments) => reader(&table.table, &arguments.args)?.map(Relation::Files),
             None if is_cte => None,
@@ -141,7 +189,7 @@ impl Relations<'_> {
         }
         let Some(relation) = relation else { return Ok(()) };
 
-        let known = self.found.iter().position(|(_, known)| *known == relation);
+        let known = self.found.iter().position(|(_, known, _)| *known == relation);
         let short_name = match &relation {
             Relation::Table(..) if reading == self.plain => None,
             Relation::Table(..) => Some(table.table.clone()),
@@ -155,17 +203,13 @@ impl Relations<'_> {
                 known.unwrap_or(self.found.len())
             )];
             (*name, *args) = (ObjectName::from(vec![Ident::new(&key[0])]), None);
-            alias.get_or_insert(table_alias(short_name));
+            alias.get_or_insert(table_alias(Ident::new(short_name)));
         }
-        if self.found.iter().all(|(known, _)| *known != key) {
-            self.found.push((key, relation));
+        if self.found.iter().all(|(known, ..)| *known != key) {
+            self.found.push((key, relation, place));
         }
         Ok(())
     }
-}
-
-pub(super) fn table_alias(name: String) -> TableAlias {
-    TableAlias { explicit: true, name: Ident::new(name), columns: Vec::new(), at: None }
 }
 
 /// Text in single quotes is a path; so, as in DuckDB, is a quoted name that ends like a data file's.
@@ -178,19 +222,9 @@ fn is_path(name: &ObjectName) -> bool {
     })
 }
 
-/// The files that a call of `read_parquet` or `read_csv` names; `None` for any other function.
+/// The files that a call of `read_parquet`, `read_csv` or `read_json` names; `None` for any other function.
 fn reader(function: &str, arguments: &[FunctionArg]) -> Result<Option<FileSet>> {
-    let format = match function.to_lowercase().as_str() {
-        "read_parquet" => Format::Parquet,
-        "read_csv" | "read_csv_auto" => Format::Csv,
-        _ => return Ok(None),
-    };
-    let text = |value: &Expr| match value {
-        Expr::Value(literal) => {
-            Ok(literal.value.clone().into_string().unwrap_or_else(|| literal.to_string()))
-        }
-        other => plan_err!("{function} takes plain values, not {other}"),
-    };
+    let Some(format) = Format::read_by(function) else { return Ok(None) };
     let mut files = FileSet { format: Some(format), ..FileSet::new(Vec::new()) };
     for argument in arguments {
         match argument {
@@ -200,18 +234,13 @@ fn reader(function: &str, arguments: &[FunctionArg]) -> Result<Option<FileSet>> 
                 op: BinaryOperator::Eq,
                 right,
             })) if let Expr::Identifier(name) = &**left => {
-                files.options.push((name.value.to_lowercase(), text(right)?));
+                files.options.push((name.value.to_lowercase(), items_of(right)?));
             }
             FunctionArg::Unnamed(FunctionArgExpr::Expr(paths)) if files.patterns.is_empty() => {
-                let paths = if let Expr::Array(list) = paths {
-                    &list.elem[..]
-                } else {
-                    std::slice::from_ref(paths)
-                };
-                files.patterns = paths.iter().map(text).collect::<Result<_>>()?;
+                files.patterns = items_of(paths)?.into_iter().map(|(_, path)| path).collect();
             }
             FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
-                files.options.push((name.value.to_lowercase(), text(value)?));
+                files.options.push((name.value.to_lowercase(), items_of(value)?));
             }
             other => {
                 return plan_err!(

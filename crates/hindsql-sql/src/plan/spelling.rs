@@ -14,14 +14,18 @@ use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{LogicalPlanBuilder, ident};
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, Ident, JoinConstraint, NamedWindowExpr, ObjectName, ObjectNamePart,
-    OneOrManyWithParens, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, TableAlias,
-    TableFactor, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions, WindowType,
+    ExcludeSelectItem, Expr, Ident, JoinConstraint, ObjectName, ObjectNamePart,
+    OneOrManyWithParens, Query, RenameSelectItem, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut,
+    WildcardAdditionalOptions,
 };
 
 use super::walk::{Step, walk};
+use crate::files::Mentions;
+use crate::parse::syntax::{is_mark, last_name};
 
 /// The spelling of each name in lower case; `None` if one table tells two of its spellings apart.
+#[derive(Debug)]
 pub(super) struct Spellings(HashMap<String, Option<String>>);
 
 impl Spellings {
@@ -80,7 +84,7 @@ impl Spellings {
         }
     }
 
-    fn of<'a>(&'a self, name: &'a str) -> &'a str {
+    pub fn of<'a>(&'a self, name: &'a str) -> &'a str {
         self.0.get(&name.to_lowercase()).and_then(Option::as_deref).unwrap_or(name)
     }
 
@@ -97,8 +101,21 @@ impl Spellings {
     }
 }
 
+/// What `tree` might use of any table.
+pub(super) fn mentions(tree: &mut impl VisitMut) -> Result<Mentions> {
+    let mut mentions = Mentions::default();
+    for_each_identifier(tree, |identifier, role| {
+        mentions.takes_all |= matches!(role, Role::Unnamed)
+            || is_mark(identifier) && identifier.value.starts_with('#');
+        mentions.names.insert(identifier.value.to_lowercase());
+    })?;
+    Ok(mentions)
+}
+
 #[derive(Clone, Copy)]
 enum Role {
+    /// It stands for columns that are used without being named, as by `*`.
+    Unnamed,
     /// It names a column that a query returns, this many queries down.
     Alias {
         depth: usize,
@@ -124,6 +141,10 @@ impl Identifiers<'_> {
         (self.visit)(identifier, Role::Other);
     }
 
+    fn unnamed(&mut self) {
+        (self.visit)(&mut Ident::new("*"), Role::Unnamed);
+    }
+
     fn object(&mut self, name: &mut ObjectName) {
         for part in &mut name.0 {
             if let ObjectNamePart::Identifier(identifier) = part {
@@ -135,11 +156,13 @@ impl Identifiers<'_> {
     fn table_alias(&mut self, alias: &mut TableAlias) {
         self.other(&mut alias.name);
         for column in &mut alias.columns {
+            self.unnamed();
             (self.visit)(&mut column.name, Role::Alias { depth: self.depth + 1 });
         }
     }
 
     fn wildcard(&mut self, options: &mut WildcardAdditionalOptions) {
+        self.unnamed();
         match &mut options.opt_exclude {
             Some(ExcludeSelectItem::Single(name)) => self.object(name),
             Some(ExcludeSelectItem::Multiple(names)) => {
@@ -154,14 +177,24 @@ impl Identifiers<'_> {
         for replacement in options.opt_replace.iter_mut().flat_map(|replace| &mut replace.items) {
             self.other(&mut replacement.column_name);
         }
+        let renamed = match &mut options.opt_rename {
+            Some(RenameSelectItem::Single(one)) => std::slice::from_mut(one),
+            Some(RenameSelectItem::Multiple(several)) => several,
+            None => &mut [],
+        };
+        renamed
+            .iter_mut()
+            .for_each(|each| (self.visit)(&mut each.alias, Role::Alias { depth: self.depth }));
     }
 
     fn joins(&mut self, table: &mut TableWithJoins) {
         for join in &mut table.joins {
-            if let Some((JoinConstraint::Using(columns), _)) =
-                super::using::constraint(&mut join.join_operator)
-            {
-                columns.iter_mut().for_each(|column| self.object(column));
+            match super::scopes::constraint(&mut join.join_operator) {
+                Some((JoinConstraint::Using(columns), _)) => {
+                    columns.iter_mut().for_each(|column| self.object(column))
+                }
+                Some((JoinConstraint::Natural, _)) => self.unnamed(),
+                _ => {}
             }
         }
     }
@@ -200,15 +233,6 @@ impl VisitorMut for Identifiers<'_> {
             }
         }
         select.from.iter_mut().for_each(|table| self.joins(table));
-        for window in &mut select.named_window {
-            self.other(&mut window.0);
-            match &mut window.1 {
-                NamedWindowExpr::NamedWindow(name) => self.other(name),
-                NamedWindowExpr::WindowSpec(spec) => {
-                    spec.window_name.iter_mut().for_each(|name| self.other(name))
-                }
-            }
-        }
         Step::Continue(())
     }
 
@@ -247,13 +271,7 @@ impl VisitorMut for Identifiers<'_> {
                     parameters.iter_mut().for_each(|p| self.other(&mut p.name))
                 }
             },
-            Expr::Function(call) => match &mut call.over {
-                Some(WindowType::NamedWindow(name)) => self.other(name),
-                Some(WindowType::WindowSpec(spec)) => {
-                    spec.window_name.iter_mut().for_each(|name| self.other(name))
-                }
-                None => {}
-            },
+            Expr::Function(call) if last_name(&call.name) == "columns" => self.unnamed(),
             _ => {}
         }
         Step::Continue(())

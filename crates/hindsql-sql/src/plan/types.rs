@@ -29,7 +29,7 @@ impl TypePlanner for Types {
             Sql::Decimal(ExactNumberInfo::None) | Sql::Numeric(ExactNumberInfo::None) => {
                 Decimal128(18, 3)
             }
-            Sql::HugeInt => Decimal128(38, 0),
+            Sql::HugeInt | Sql::Int128 => Decimal128(38, 0),
             Sql::UTinyInt | Sql::UInt8 => UInt8,
             Sql::USmallInt | Sql::UInt16 => UInt16,
             Sql::UInt32 => UInt32,
@@ -41,11 +41,17 @@ impl TypePlanner for Types {
             Sql::Float64 => Float64,
             Sql::Date32 => Date32,
             Sql::Datetime64(digits, zone) => crate::parse::timestamp(*digits, zone.as_deref())?,
-            Sql::Character(_) | Sql::CharacterVarying(_) | Sql::Nvarchar(_) => Utf8View,
+            Sql::Character(_)
+            | Sql::CharacterVarying(_)
+            | Sql::Nvarchar(_)
+            | Sql::JSON
+            | Sql::JSONB => Utf8View,
             Sql::Blob(None) | Sql::Binary(None) | Sql::Varbinary(None) => Binary,
             Sql::Custom(custom, arguments) if arguments.is_empty() => {
                 match custom.to_string().to_uppercase().as_str() {
                     "UINTEGER" => UInt32,
+                    "LONG" => Int64,
+                    "SHORT" => Int16,
                     "TIMESTAMP_S" => timestamp(&Some(0), false)?,
                     "TIMESTAMP_MS" => timestamp(&Some(3), false)?,
                     "TIMESTAMP_NS" => timestamp(&Some(9), false)?,

@@ -5,15 +5,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use datafusion::common::{DFSchema, internal_err};
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::{
     ColumnarValue, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility, ident,
+    Signature, Volatility,
 };
 
 use super::meeting::align;
+use crate::functions::placeholders;
 
 /// The functions whose arguments all become one type.
 const NAMES: [&str; 5] = ["coalesce", "greatest", "least", "nullif", "nvl"];
@@ -54,14 +55,7 @@ impl ScalarUDFImpl for Unifying {
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        let fields = call
-            .arg_fields
-            .iter()
-            .enumerate()
-            .map(|(at, field)| Field::clone(field).with_name(at.to_string()));
-        let columns = DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>()))?;
-        let mut arguments: Vec<_> =
-            columns.fields().iter().map(|field| ident(field.name())).collect();
+        let (mut arguments, columns) = placeholders(&call)?;
         align(&mut arguments, &columns);
         Ok(self.function.call(arguments).to_field(&columns)?.1)
     }

@@ -9,9 +9,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 use hindsql_store::Planner;
 
-use super::clauses::cast_in_place;
 use super::meeting::{meeting_type, needs_cast};
 use super::walk::{Step, step, walk};
+use crate::parse::syntax::cast_in_place;
 
 /// Casts cells to the type in which they meet, unless their table gives each its type.
 pub(super) fn prepare(

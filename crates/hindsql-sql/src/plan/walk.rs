@@ -21,20 +21,57 @@ pub(super) fn walk(
     tree.visit(&mut Any(visitor)).break_value().map_or(Ok(()), Err)
 }
 
+/// Visits expressions: before or after their parts, and with or without those of subqueries.
+struct Expressions<'a> {
+    visit: &'a mut dyn FnMut(&mut Expr) -> Result<()>,
+    is_after: bool,
+    /// How many subqueries deep the walk is, if it skips them.
+    queries: Option<usize>,
+}
+
+impl Expressions<'_> {
+    fn at(&mut self, expression: &mut Expr, is_after: bool) -> Step {
+        let is_due = is_after == self.is_after && self.queries.unwrap_or(0) == 0;
+        step(if is_due { (self.visit)(expression) } else { Ok(()) })
+    }
+}
+
+impl VisitorMut for Expressions<'_> {
+    type Break = DataFusionError;
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> Step {
+        self.queries = self.queries.map(|depth| depth + 1);
+        Step::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> Step {
+        self.queries = self.queries.map(|depth| depth - 1);
+        Step::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expression: &mut Expr) -> Step {
+        self.at(expression, false)
+    }
+
+    fn post_visit_expr(&mut self, expression: &mut Expr) -> Step {
+        self.at(expression, true)
+    }
+}
+
 pub(super) fn for_each_expression(
     tree: &mut impl VisitMut,
     mut visit: impl FnMut(&mut Expr),
 ) -> Result<()> {
-    struct Expressions<'a>(&'a mut dyn FnMut(&mut Expr));
-    impl VisitorMut for Expressions<'_> {
-        type Break = DataFusionError;
+    let visit = &mut |part: &mut Expr| Ok(visit(part));
+    walk(tree, &mut Expressions { visit, is_after: false, queries: None })
+}
 
-        fn pre_visit_expr(&mut self, expression: &mut Expr) -> Step {
-            self.0(expression);
-            Step::Continue(())
-        }
-    }
-    walk(tree, &mut Expressions(&mut visit))
+/// Each after its parts, so what `visit` puts in is not visited. Subqueries are left out.
+pub(super) fn for_own_expressions(
+    tree: &mut impl VisitMut,
+    mut visit: impl FnMut(&mut Expr) -> Result<()>,
+) -> Result<()> {
+    walk(tree, &mut Expressions { visit: &mut visit, is_after: true, queries: Some(0) })
 }
 
 /// The walk over sqlparser's hundreds of node types is compiled once for each type of visitor, and

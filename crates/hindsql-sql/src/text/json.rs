@@ -3,13 +3,14 @@
 use std::fmt::Write;
 
 use datafusion::arrow::array::{
-    Array, AsArray, RecordBatch, StructArray, downcast_dictionary_array,
+    Array, AsArray, RecordBatch, StringViewArray, StructArray, downcast_dictionary_array,
 };
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
 
 use super::formatter;
+use super::values::list_parts;
 
 /// Appends each of `rows` as a JSON object, with `separator` between them. NULL is written out, and
 /// so are NaN and the infinities, as text.
@@ -21,6 +22,17 @@ pub fn write_json(rows: &RecordBatch, separator: &str, out: &mut String) -> Resu
         write(row, out)?;
     }
     Ok(())
+}
+
+/// Each of `values` as JSON, or NULL.
+pub(crate) fn json_values(values: &dyn Array) -> Result<StringViewArray> {
+    let (write, nulls) = (json_writer(values)?, values.logical_nulls());
+    let text = |row| {
+        let mut text = String::new();
+        write(row, &mut text)?;
+        Ok(nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then_some(text))
+    };
+    (0..values.len()).map(text).collect()
 }
 
 type JsonWriter<'a> = Box<dyn Fn(usize, &mut String) -> Result<()> + 'a>;
@@ -60,23 +72,9 @@ fn json_value_writer(array: &dyn Array) -> Result<JsonWriter<'_>> {
                 })
             })
         }
-        DataType::List(_) => {
-            let list = array.as_list::<i32>();
-            json_list(list.values(), |row| {
-                list.value_offsets()[row] as usize..list.value_offsets()[row + 1] as usize
-            })?
-        }
-        DataType::LargeList(_) => {
-            let list = array.as_list::<i64>();
-            json_list(list.values(), |row| {
-                list.value_offsets()[row] as usize..list.value_offsets()[row + 1] as usize
-            })?
-        }
-        DataType::FixedSizeList(_, length) => {
-            let length = *length as usize;
-            json_list(array.as_fixed_size_list().values(), move |row| {
-                row * length..(row + 1) * length
-            })?
+        _ if let Some((items, range)) = list_parts(array) => {
+            let write = json_writer(items)?;
+            Box::new(move |row, out| enclose(['[', ']'], range(row), out, &write))
         }
         DataType::Dictionary(..) => downcast_dictionary_array! {
             array => {
@@ -92,21 +90,14 @@ fn json_value_writer(array: &dyn Array) -> Result<JsonWriter<'_>> {
                 let text = formatter.value(row).try_to_string()?;
                 out.push_str(&match text.as_str() {
                     "inf" | "-inf" if is_bare => quoted(&text.replace("inf", "Infinity")),
-                    _ if is_bare && text != "NaN" => text,
+                    "nan" if is_bare => quoted("NaN"),
+                    _ if is_bare => text,
                     _ => quoted(&text),
                 });
                 Ok(())
             })
         }
     })
-}
-
-fn json_list<'a>(
-    items: &'a dyn Array,
-    range: impl Fn(usize) -> std::ops::Range<usize> + 'a,
-) -> Result<JsonWriter<'a>> {
-    let write = json_writer(items)?;
-    Ok(Box::new(move |row, out| enclose(['[', ']'], range(row), out, &write)))
 }
 
 fn enclose<T>(

@@ -2,38 +2,58 @@
 
 mod csv;
 mod json;
+mod values;
 
 use std::fmt::Write;
 
+use chrono::{Datelike, NaiveDate};
 pub(crate) use csv::write_csv_with_null;
 pub use csv::{write_csv, write_csv_header};
-use datafusion::arrow::array::{Array, IntervalMonthDayNanoArray};
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::array::{Array, AsArray, Int64Array, IntervalMonthDayNanoArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type, TimeUnit};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::util::display::{
     ArrayFormatter, ArrayFormatterFactory, DisplayIndex, FormatOptions, FormatResult,
 };
 use datafusion::error::Result;
+use hindsql_store::types::sql_name;
+pub(crate) use json::json_values;
 pub use json::write_json;
 
-use crate::functions::intervals;
+use crate::functions::{intervals, ticks_a_second};
 
-/// Arrow's formatting, but with NULL spelt out and times written as DuckDB writes them.
+/// Arrow's formatting, but with NULL spelt out and values written as DuckDB writes them.
 pub const FORMAT: FormatOptions =
-    FormatOptions::new().with_null("NULL").with_formatter_factory(Some(&Times));
+    FormatOptions::new().with_null("NULL").with_formatter_factory(Some(&Forms));
 
 /// A formatter of the values of `array`.
 pub fn formatter(array: &dyn Array) -> Result<ArrayFormatter<'_>> {
-    match Times.create_array_formatter(array, &FORMAT, None)? {
-        Some(times) => Ok(times),
+    match Forms.create_array_formatter(array, &FORMAT, None)? {
+        Some(own) => Ok(own),
         None => Ok(ArrayFormatter::try_new(array, &FORMAT)?),
     }
 }
 
-#[derive(Debug)]
-struct Times;
+/// Whether Arrow's cast of this type to text would not give what [`formatter`] does.
+pub(crate) fn has_own_form(data_type: &DataType) -> bool {
+    let is_time = data_type.is_temporal() && *data_type != DataType::Date32;
+    is_time || data_type.is_floating() || data_type.is_binary() || data_type.is_nested()
+}
 
-impl ArrayFormatterFactory for Times {
+/// A type as `DESCRIBE` and `typeof` name it.
+pub fn type_name(data_type: &DataType) -> String {
+    match (sql_name(data_type), data_type) {
+        (name, _) if name == "TIMESTAMPTZ" => "TIMESTAMP WITH TIME ZONE".to_owned(),
+        (_, DataType::Duration(_)) => "INTERVAL".to_owned(),
+        (name, _) => name,
+    }
+}
+
+#[derive(Debug)]
+struct Forms;
+
+impl ArrayFormatterFactory for Forms {
     fn create_array_formatter<'a>(
         &self,
         array: &'a dyn Array,
@@ -41,17 +61,63 @@ impl ArrayFormatterFactory for Times {
         _: Option<&'a Field>,
     ) -> Result<Option<ArrayFormatter<'a>>, ArrowError> {
         let display: Box<dyn DisplayIndex> = match array.data_type() {
+            DataType::Timestamp(unit, zone) if zone.as_deref().is_none_or(|zone| zone == "UTC") => {
+                let ticks = cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone();
+                Box::new(Moments {
+                    ticks,
+                    unit: *unit,
+                    zone: if zone.is_some() { "+00" } else { "" },
+                })
+            }
             DataType::Timestamp(..) | DataType::Time32(_) | DataType::Time64(_) => {
                 Box::new(IsoTime(ArrayFormatter::try_new(array, options)?))
             }
             DataType::Interval(_) | DataType::Duration(_) => Box::new(Spans(intervals(array)?)),
-            _ => return Ok(None),
+            _ => match values::display(array)? {
+                Some(display) => display,
+                None => return Ok(None),
+            },
         };
         Ok(Some(ArrayFormatter::new(display, options.safe())))
     }
 }
 
-/// Turns `2026-01-10T09:00:00.120Z` into `2026-01-10 09:00:00.12+00`.
+/// Writes `2026-01-10 09:00:00.12`, in any year that a timestamp can hold.
+struct Moments {
+    ticks: Int64Array,
+    unit: TimeUnit,
+    zone: &'static str,
+}
+
+impl DisplayIndex for Moments {
+    fn write(&self, row: usize, out: &mut dyn Write) -> FormatResult {
+        /// The calendar repeats after these 400 years.
+        const CYCLE_DAYS: i64 = 146_097;
+        if self.ticks.is_null(row) {
+            return Ok(out.write_str(FORMAT.null())?);
+        }
+        let (ticks, a_second) = (self.ticks.value(row), ticks_a_second(self.unit));
+        let (seconds, fraction) = (ticks.div_euclid(a_second), ticks.rem_euclid(a_second));
+        let (days, clock) = (seconds.div_euclid(86_400), seconds.rem_euclid(86_400));
+        let date =
+            NaiveDate::from_epoch_days(days.rem_euclid(CYCLE_DAYS) as i32).unwrap_or_default();
+        let (year, month, day) =
+            (i64::from(date.year()) + days.div_euclid(CYCLE_DAYS) * 400, date.month(), date.day());
+        write!(
+            out,
+            "{year:04}-{month:02}-{day:02} {:02}:{:02}:{:02}",
+            clock / 3600,
+            clock / 60 % 60,
+            clock % 60
+        )?;
+        if fraction > 0 {
+            write!(out, ".{}", (a_second + fraction).to_string()[1..].trim_end_matches('0'))?;
+        }
+        Ok(out.write_str(self.zone)?)
+    }
+}
+
+/// Turns `2026-01-10T09:00:00.120+01:00` into `2026-01-10 09:00:00.12+01`.
 struct IsoTime<'a>(ArrayFormatter<'a>);
 
 impl DisplayIndex for IsoTime<'_> {

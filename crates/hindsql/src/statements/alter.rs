@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, ident};
 use hindsql_replacing::Rules;
 use hindsql_sql::{Alteration, ColumnDefinition, Engine, FrontEnd, Placement, TableName, names_in};
 use hindsql_store::keys::Derived;
-use hindsql_store::{Column, TableSchema, merge_age_property, same_name};
+use hindsql_store::{Column, Index, TableSchema, merge_age_property, same_name};
 
 use super::Execution;
 use crate::engine;
@@ -24,6 +24,7 @@ struct Draft {
     columns: Vec<(Column, Expr)>,
     engine: Option<Engine>,
     rules: Option<Rules>,
+    indexes: Vec<Index>,
     must_rewrite: bool,
 }
 
@@ -44,6 +45,7 @@ impl Execution {
                 .collect(),
             engine: engine::of(&old)?,
             rules: self.rules(&old)?,
+            indexes: old.indexes()?,
             must_rewrite: false,
         };
         alterations
@@ -61,7 +63,7 @@ impl Execution {
         }
         let (names, values): (Vec<_>, _) =
             draft.columns.into_iter().map(|(column, value)| (column.name, value)).unzip();
-        let values = Derived::plan(self.session(), old.schema.arrow(), values)?;
+        let values = Derived::plan(self.session().as_ref(), old.schema.arrow(), values)?;
         let files = if draft.must_rewrite { old.files.clone() } else { Vec::new() };
         let change = move |_: &_, rows| {
             Ok(RecordBatch::try_from_iter(names.iter().zip(values.evaluate(&rows)?))?)
@@ -184,6 +186,8 @@ impl Draft {
         {
             uses.extend(same_name(&used, name).then(|| format!("in {clause}")));
         }
+        let mut keyed = self.indexes.iter().flat_map(|index| &index.columns);
+        uses.extend(keyed.any(|own| same_name(own, name)).then(|| "in a unique key".to_owned()));
         for (other, _) in &self.columns {
             let used = other.default.as_deref().map(names_in).transpose()?.unwrap_or_default();
             uses.extend(

@@ -1,27 +1,16 @@
-//! `DESCRIBE`, `DESCRIBE HISTORY` and `SHOW TABLES`.
+//! `DESCRIBE HISTORY` and `SHOW TABLES`.
 
 use std::collections::BTreeMap;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
-use datafusion::sql::sqlparser::ast::Query;
 use hindsql_sql::TableName;
-use hindsql_store::types::sql_name;
 
 use super::Execution;
 use crate::catalog::Entry;
 use crate::report::Report;
 
 impl Execution {
-    pub(super) async fn describe(&self, query: Box<Query>) -> Result<RecordBatch> {
-        let plan = self.front_end().query(query).await?;
-        Report::of(plan.schema().fields())
-            .text("column_name", |field| field.name())
-            .text("column_type", |field| sql_name(field.data_type()))
-            .text("null", |field| if field.is_nullable() { "YES" } else { "NO" })
-            .finish()
-    }
-
     pub(super) async fn describe_history(&self, name: &TableName) -> Result<RecordBatch> {
         let Entry { table, state } = self.relations.get(name).await?;
         let oldest = state.oldest_version()?;

@@ -5,6 +5,7 @@
 
 mod alter;
 mod definitions;
+mod indexes;
 mod inspect;
 mod relations;
 mod rows;
@@ -32,6 +33,9 @@ use relations::Relations;
 use crate::catalog::Catalog;
 use crate::system::Meter;
 use crate::{Output, Rows};
+
+/// Marks an error whose place is in a stored query's text, not the statement's.
+pub(crate) const IN_STORED_TEXT: &str = "in stored text";
 
 pub(crate) struct Execution {
     relations: Relations,
@@ -71,7 +75,7 @@ impl Execution {
         self.relations.catalog()
     }
 
-    fn session(&self) -> &SessionState {
+    fn session(&self) -> &Arc<SessionState> {
         self.relations.session()
     }
 
@@ -101,7 +105,12 @@ impl Execution {
         }
         let done = |()| Output::Done(0);
         match statement {
-            Statement::Describe(query) => self.describe(query).await.map(one_batch),
+            Statement::CreateIndex { table, existing, index } => {
+                self.create_index(&table, existing, index).await.map(done)
+            }
+            Statement::DropIndex { name, if_exists } => {
+                self.drop_index(&name, if_exists).await.map(done)
+            }
             Statement::ShowTables => self.show_tables().await.map(one_batch),
             Statement::CreateSchema { name, existing } => {
                 self.create_schema(&name, existing).await.map(done)
@@ -134,7 +143,7 @@ impl Execution {
             }
             Statement::Copy { query, path, options } => {
                 let rows = self.stream(&self.front_end().query(query).await?).await?;
-                copy_to(rows, &self.directory.join(path), &options, self.workers())
+                copy_to(rows, &self.directory.join(path), &options, self.session().task_ctx())
                     .await
                     .map(Output::Done)
             }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::error::ArrowError;
 use datafusion::catalog::TableProvider;
-use datafusion::common::{exec_datafusion_err, plan_datafusion_err, plan_err};
+use datafusion::common::{Diagnostic, exec_datafusion_err, plan_datafusion_err, plan_err};
 use datafusion::datasource::{MemTable, ViewTable};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
@@ -21,6 +21,7 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 
 use crate::catalog::{Catalog, Entry};
+use crate::stack::polled_with_room;
 use crate::system;
 
 const MAX_VIEW_DEPTH: usize = 100;
@@ -58,7 +59,7 @@ impl Relations {
         &self.catalog
     }
 
-    pub fn session(&self) -> &SessionState {
+    pub fn session(&self) -> &Arc<SessionState> {
         &self.session
     }
 
@@ -99,7 +100,11 @@ impl Relations {
             directory: &query.directory,
             is_final: self.is_final,
         };
-        front_end.query(parse_query(&query.sql)?).await
+        let plan =
+            polled_with_room(async { front_end.query(parse_query(&query.sql)?).await }).await;
+        plan.map_err(|cause| {
+            cause.with_diagnostic(Diagnostic::new_error(super::IN_STORED_TEXT, None))
+        })
     }
 
     /// Plans `query` as the view in `view`, which it must not lead back to.

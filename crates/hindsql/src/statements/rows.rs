@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{Expr, TableWithJoins};
 use hindsql_replacing::{ReplacingWrite, Rules};
@@ -19,6 +20,7 @@ use crate::catalog::Entry;
 struct Changing {
     changed: Changed,
     rules: Option<Rules>,
+    session: Arc<SessionState>,
 }
 
 impl Changing {
@@ -29,7 +31,7 @@ impl Changing {
             Some(rules) => {
                 plan_write(ReplacingWrite { table, mode, rules, kept_columns: Vec::new() }, rows)
             }
-            None => plan_write(PlainWrite { table, mode }, rows),
+            None => plan_write(PlainWrite { table, mode, session: self.session }, rows),
         }
     }
 }
@@ -53,7 +55,10 @@ impl Execution {
                     "partial_update needs a replacing table, and {name} has no key; use UPDATE or MERGE"
                 );
             }
-            return plan_write(PlainWrite { table, mode }, rows);
+            return plan_write(
+                PlainWrite { table, mode, session: Arc::clone(self.session()) },
+                rows,
+            );
         };
         let kept_columns =
             if is_partial { kept_columns(&state.schema, &rules, &given)? } else { Vec::new() };
@@ -118,7 +123,7 @@ impl Execution {
             with: target.with.clone(),
             old_columns,
         };
-        Ok(Changing { changed, rules })
+        Ok(Changing { changed, rules, session: Arc::clone(self.session()) })
     }
 
     pub(super) async fn changeable(&self, name: &TableName) -> Result<Entry> {

@@ -10,8 +10,8 @@ use hindsql_sql::{
     Engine, Existing, FrontEnd, Insert, TableDefinition, TableName, with_default_meanings,
 };
 use hindsql_store::{
-    Column, Kind, NewTable, PlainWrite, TableSchema, TableState, Transaction, WriteMode,
-    merge_age_property, plan_write, same_name,
+    Column, Index, Kind, NewTable, PlainWrite, Table, TableSchema, TableState, Transaction,
+    WriteMode, merge_age_property, plan_write, same_name,
 };
 
 use super::Execution;
@@ -47,10 +47,18 @@ impl Execution {
         &self,
         name: &TableName,
         existing: Existing,
-        TableDefinition { columns, like, mut engine, query }: TableDefinition,
+        TableDefinition { mut columns, like, mut keys, mut engine, query }: TableDefinition,
     ) -> Result<Option<LogicalPlan>> {
         let Some((table, base)) = self.claim(name, existing).await? else { return Ok(None) };
         let front_end = self.front_end();
+        let primary: Vec<_> =
+            keys.iter().filter(|key| key.is_primary()).flat_map(|key| &key.columns).collect();
+        for column in columns
+            .iter_mut()
+            .filter(|column| primary.iter().any(|name| same_name(name, &column.name)))
+        {
+            column.nullable = Some(false);
+        }
         let with_data = query.as_ref().is_some_and(|(_, with_data)| *with_data);
         let (schema, mut rows) = match query {
             _ if let Some(like) = &like => {
@@ -90,6 +98,8 @@ impl Execution {
         let rules =
             definition.as_ref().map(|definition| self.bind(definition, &schema)).transpose()?;
         let mut properties: Vec<_> = definition.iter().map(Definition::property).collect();
+        keys.iter_mut().try_for_each(|key| super::indexes::bind(key, &schema))?;
+        properties.extend((!keys.is_empty()).then(|| (Index::PROPERTY, serde_json::json!(keys))));
         if let Some(engine) = &engine {
             engine::check(engine, &schema, rules.as_ref())?;
             properties.push((engine::PROPERTY, serde_json::json!(engine)));
@@ -105,7 +115,9 @@ impl Execution {
             Some(rules) => {
                 plan_write(ReplacingWrite { table, mode, rules, kept_columns: Vec::new() }, rows)
             }
-            None => plan_write(PlainWrite { table, mode }, rows),
+            None => {
+                plan_write(PlainWrite { table, mode, session: Arc::clone(self.session()) }, rows)
+            }
         }
         .map(Some)
     }
@@ -118,6 +130,7 @@ impl Execution {
     ) -> Result<()> {
         let Some((table, base)) = self.claim(name, existing).await? else { return Ok(()) };
         let Entry { table: origin, mut state } = self.stored(origin, "cloned").await?;
+        check_same_store(&origin, &table)?;
         if let Some(version) = version {
             state = origin.at_version(&state, version).await?;
         }
@@ -134,12 +147,14 @@ impl Execution {
                 "{name} is a snapshot, which cannot be renamed; CREATE TABLE {new_name} CLONE {name} copies it"
             );
         }
+        let new_name = &self.catalog().beside(&table, new_name);
         let (target, vacant) = self.catalog().place_for(new_name).await?;
         if let Some(other) =
             vacant.as_ref().filter(|other| other.kind != Kind::Dropped && other.id != state.id)
         {
             return plan_err!("the {} {new_name} already exists", other.kind.noun());
         }
+        check_same_store(&table, &target)?;
         table.rename(state, (&target, vacant), &new_name.table).await
     }
 
@@ -151,6 +166,15 @@ impl Execution {
         }
         Ok(entry)
     }
+}
+
+fn check_same_store(from: &Table, to: &Table) -> Result<()> {
+    if Arc::ptr_eq(&from.storage().store, &to.storage().store) {
+        return Ok(());
+    }
+    plan_err!(
+        "a temporary table and a lasting one cannot share files; use CREATE TABLE ... AS SELECT"
+    )
 }
 
 /// A query's columns are nullable, except those that a replacing table cannot do without.

@@ -10,6 +10,7 @@ use datafusion::common::plan_err;
 use datafusion::error::Result;
 use hindsql_sql::Engine;
 use hindsql_store::{DataFile, FileChanges, Kind, OPTIMIZE, suggest};
+pub use query_log::Progress;
 pub(crate) use query_log::{Meter, QueryLog, Recording};
 
 use crate::catalog::{Catalog, Entry};

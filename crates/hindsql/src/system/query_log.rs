@@ -1,7 +1,7 @@
 //! The last statements that this process ran on a database, with what each cost.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
@@ -10,7 +10,7 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::PeakRecordingPool;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, TaskContext};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
 use parking_lot::Mutex;
 
 use crate::report::Report;
@@ -19,7 +19,19 @@ const KEPT_STATEMENTS: usize = 10_000;
 const KEPT_TEXT_BYTES: usize = 4 << 10;
 
 #[derive(Debug, Default)]
-pub(crate) struct QueryLog(Mutex<VecDeque<Record>>);
+pub(crate) struct QueryLog {
+    records: Mutex<VecDeque<Record>>,
+    latest: Mutex<Weak<Meter>>,
+}
+
+/// How far a statement has read its tables.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Progress {
+    /// So far.
+    pub rows_read: u64,
+    /// If every table's size is known. Filters and limits may leave some unread.
+    pub rows_to_read: Option<u64>,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Record {
@@ -35,8 +47,30 @@ pub(crate) struct Record {
 }
 
 impl QueryLog {
+    pub fn progress(&self) -> Progress {
+        let meter = self.latest.lock().upgrade();
+        let Some(plan) = meter.and_then(|meter| meter.plans.lock().last().cloned()) else {
+            return Progress::default();
+        };
+        let mut progress = Progress { rows_read: 0, rows_to_read: Some(0) };
+        let _ = plan.apply(|node| {
+            if node.children().is_empty() {
+                let size = StatisticsContext::new().compute(&**node, &StatisticsArgs::new());
+                let size = size.ok().and_then(|size| size.num_rows.get_value().copied());
+                progress.rows_read +=
+                    node.metrics().and_then(|metrics| metrics.output_rows()).unwrap_or(0) as u64;
+                progress.rows_to_read = progress
+                    .rows_to_read
+                    .zip(size)
+                    .map(|(all, size)| all.saturating_add(size as u64));
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+        progress
+    }
+
     pub fn report(&self) -> Result<RecordBatch> {
-        Report::of(self.0.lock().make_contiguous())
+        Report::of(self.records.lock().make_contiguous())
             .time("event_time", |record| record.started)
             .text("type", |record| {
                 if record.error.is_some() { "ExceptionWhileProcessing" } else { "QueryFinish" }
@@ -86,9 +120,11 @@ impl Recording {
     pub fn start(log: &Arc<QueryLog>, sql: &str, now: i64, runtime: &RuntimeEnv) -> Self {
         let sql = sql[..sql.floor_char_boundary(KEPT_TEXT_BYTES)].to_owned();
         let memory = Arc::new(PeakRecordingPool::new(Arc::clone(&runtime.memory_pool)));
+        let meter = Arc::new(Meter { memory, plans: Mutex::default() });
+        *log.latest.lock() = Arc::downgrade(&meter);
         Self {
             record: Record { sql, started: now, ..Record::default() },
-            meter: Arc::new(Meter { memory, plans: Mutex::default() }),
+            meter,
             log: Arc::clone(log),
             started: Instant::now(),
         }
@@ -108,7 +144,7 @@ impl Drop for Recording {
                 Ok(TreeNodeRecursion::Continue)
             });
         }
-        let mut records = self.log.0.lock();
+        let mut records = self.log.records.lock();
         if records.len() == KEPT_STATEMENTS {
             records.pop_front();
         }

@@ -5,13 +5,13 @@ use tempfile::TempDir;
 
 use crate::support::{assert_fails, open, rows};
 
-struct Folder {
+pub struct Folder {
     folder: TempDir,
-    db: Database,
+    pub db: Database,
 }
 
 impl Folder {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self {
             folder: tempfile::Builder::new().prefix("a [b] ").tempdir().unwrap(),
             db: open(&Storage::in_memory()),
@@ -19,17 +19,17 @@ impl Folder {
     }
 
     /// The quoted path of `name`, which may be a pattern.
-    fn path(&self, name: &str) -> String {
+    pub fn path(&self, name: &str) -> String {
         let folder = self.folder.path().display().to_string();
         format!("'{}/{name}'", if name.contains('*') { folder.replace('[', "[[]") } else { folder })
     }
 
-    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         std::fs::write(self.folder.path().join(name), content).unwrap();
         self.path(name)
     }
 
-    async fn copy(&self, query: &str, name: &str) {
+    pub async fn copy(&self, query: &str, name: &str) {
         rows(&self.db, &format!("COPY ({query}) TO {}", self.path(name))).await;
     }
 }
@@ -67,7 +67,16 @@ async fn a_csv_column_gets_a_type_that_alters_none_of_its_values() {
     let types: Vec<_> = types.iter().map(|row| row.split(',').nth(1).unwrap()).collect();
     assert_eq!(
         types,
-        ["DOUBLE", "VARCHAR", "VARCHAR", "VARCHAR", "TIMESTAMP", "TIMESTAMPTZ", "BOOLEAN", "NULL"]
+        [
+            "DOUBLE",
+            "VARCHAR",
+            "VARCHAR",
+            "VARCHAR",
+            "TIMESTAMP",
+            "TIMESTAMP WITH TIME ZONE",
+            "BOOLEAN",
+            "NULL"
+        ]
     );
     let expected =
         "1.5,x,00501,12345678901234567891,9999-12-31 01:02:03,2026-01-01 00:00:00+00,false,";
@@ -131,7 +140,7 @@ async fn columns_are_matched_across_files_by_name() {
 #[tokio::test]
 async fn copy_writes_a_whole_file_or_none() {
     let folder = Folder::new();
-    let query = "SELECT value AS n, [value] AS list FROM generate_series(1, 300000) ORDER BY n";
+    let query = "SELECT value AS n, [value] AS list FROM generate_series(1, 300000) series(value) ORDER BY n";
     folder.copy(query, "out.parquet").await;
     let file = folder.path("out.parquet");
     assert_fails(

@@ -38,7 +38,7 @@ async fn refreshes_that_add_the_same_keys_add_them_once() {
     let storage = Storage::in_memory();
     let create =
         "CREATE SNAPSHOT s WITH (unique_key = 'value', strategy = 'check', check_cols = 'all')
-        AS FROM generate_series(1, 5000) WITH NO DATA";
+        AS FROM generate_series(1, 5000) series(value) WITH NO DATA";
     rows(&open(&storage), create).await;
     let mut counts: Vec<_> = race(&storage, |_| "REFRESH SNAPSHOT s".into())
         .await
@@ -56,7 +56,7 @@ async fn refreshes_that_add_the_same_keys_add_them_once() {
 async fn one_of_several_creators_wins() {
     let storage = Storage::in_memory();
     let outcomes = race(&storage, |writer| {
-        format!("CREATE TABLE t AS SELECT {writer} AS writer FROM generate_series(1, 5000)")
+        format!("CREATE TABLE t AS SELECT {writer} AS writer FROM generate_series(1, 5000) series(value)")
     })
     .await;
     let winners: Vec<_> = (0..WRITERS)

@@ -14,22 +14,28 @@ async fn the_last_row_of_the_source_wins_however_parallel_the_plan() {
         Database::in_memory(Options { threads: 4.try_into().ok(), memory_limit: None }).unwrap();
     let file = |name: &str| format!("'{}'", folder.path().join(name).display());
     let events = |first: u32, end: u32| {
-        format!("SELECT value % 100 AS k, value AS seq FROM range({first}, {end}) ORDER BY seq")
+        format!(
+            "SELECT value % 100 AS k, value AS seq FROM range({first}, {end}) series(value) ORDER BY seq"
+        )
     };
     let (early, late) = (events(0, 200_000), events(200_000, 400_000));
     // The earlier rows are in the file whose name sorts last.
     let files = format!("read_parquet([{}, {}])", file("b.parquet"), file("a.parquet"));
     let setup = format!(
         "COPY ({early}) TO {}; COPY ({late}) TO {}; CREATE TABLE events AS {};
-         CREATE TABLE staged AS SELECT value % 100 AS k, value AS seq FROM range(400000);
-         CREATE TABLE keys AS SELECT value AS k FROM range(100)",
+         CREATE TABLE staged AS SELECT value % 100 AS k, value AS seq FROM range(400000) series(value);
+         CREATE TABLE keys AS SELECT value AS k FROM range(100) series(value)",
         file("b.parquet"),
         file("a.parquet"),
         events(0, 400_000)
     );
     rows(&db, &setup).await;
     let sources = [
-        ("SELECT value % 100, value FROM range(400000) WHERE value % 7 < 9".to_owned(), 399_900),
+        (
+            "SELECT value % 100, value FROM range(400000) series(value) WHERE value % 7 < 9"
+                .to_owned(),
+            399_900,
+        ),
         (format!("SELECT * FROM {files} WHERE seq + 1 > 0"), 399_900),
         ("SELECT * FROM events WHERE seq + 1 > 0".to_owned(), 399_900),
         ("SELECT k, seq FROM events JOIN keys USING (k)".to_owned(), 399_900),
@@ -40,8 +46,16 @@ async fn the_last_row_of_the_source_wins_however_parallel_the_plan() {
         ),
         ("SELECT * FROM events LIMIT 300000".to_owned(), 299_900),
         ("SELECT * FROM staged".to_owned(), 399_900),
-        ("SELECT * FROM events WHERE seq IN (SELECT value FROM range(500000))".to_owned(), 399_900),
-        ("SELECT k, seq FROM events LEFT JOIN range(500000) ON seq = value".to_owned(), 399_900),
+        (
+            "SELECT * FROM events WHERE seq IN (SELECT value FROM range(500000) series(value))"
+                .to_owned(),
+            399_900,
+        ),
+        (
+            "SELECT k, seq FROM events LEFT JOIN range(500000) series(value) ON seq = value"
+                .to_owned(),
+            399_900,
+        ),
         ("SELECT * FROM events ORDER BY k".to_owned(), 399_900),
         (
             "WITH sorted AS (SELECT * FROM events ORDER BY seq DESC) SELECT k + 0, seq FROM sorted"

@@ -79,7 +79,7 @@ impl Run {
         }
         let (extra, i) = if is_partial { ("", "") } else { (", extra", ", i") };
         let source = format!(
-            "SELECT value AS i, ({first} + value * {stride}) % {keys} AS n, {step} * 1000000 + value AS val FROM range({count})"
+            "SELECT value AS i, ({first} + value * {stride}) % {keys} AS n, {step} * 1000000 + value AS val FROM range({count}) series(value)"
         );
         let sql = format!(
             "INSERT INTO t (a, b, n, val, ver, del{extra}) SELECT {}, n, val, {lowest} + i % {versions}, i % {deleted_every} = 2{i} FROM ({source}) SETTINGS partial_update = {is_partial}",

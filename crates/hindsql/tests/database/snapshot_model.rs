@@ -258,7 +258,7 @@ fn change_source(
         // Whole days, so that dates often fall exactly on earlier boundaries; some are in the future.
         let fresh = Row {
             plan: rng.choice([None, Some("free"), Some("a plan with a long name")]).unwrap(),
-            score: rng.choice([None, Some("NaN"), Some("0.0"), Some("-0.0"), Some("1.5")]).unwrap(),
+            score: rng.choice([None, Some("nan"), Some("0.0"), Some("-0.0"), Some("1.5")]).unwrap(),
             extra: rng.choice([None, Some(1), Some(2)]).unwrap(),
             updated_at: now + rng.i64(-3..=3) * DAY,
         };

@@ -8,7 +8,7 @@ use crate::support::{assert_fails, open, rows};
 fn extract(day: u32) -> String {
     format!(
         "SELECT 'a key too long for a view ' || value AS id, CASE WHEN value % 10 = {day} + 5 THEN {day} END AS v
-         FROM generate_series(1, 60000) WHERE value % 10 <> {day}"
+         FROM generate_series(1, 60000) series(value) WHERE value % 10 <> {day}"
     )
 }
 

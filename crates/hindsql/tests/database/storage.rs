@@ -17,11 +17,12 @@ async fn a_table_opens_from_its_checkpoint_alone() {
     let storage = Storage::in_memory();
     let db = open(&storage);
     let create = "CREATE SNAPSHOT s WITH (unique_key = 'id', strategy = 'timestamp', updated_at = 'at', hard_deletes = 'invalidate')
-        AS SELECT value AS id, DATE '2026-01-01' AS at FROM generate_series(1, 100) WITH NO DATA";
+        AS SELECT value AS id, DATE '2026-01-01' AS at FROM generate_series(1, 100) series(value) WITH NO DATA";
     rows(&db, create).await;
     for day in 10..20 {
-        let source =
-            format!("SELECT value AS id, DATE '2026-01-01' AS at FROM generate_series({day}, 100)");
+        let source = format!(
+            "SELECT value AS id, DATE '2026-01-01' AS at FROM generate_series({day}, 100) series(value)"
+        );
         rows(&db, &format!("REFRESH SNAPSHOT s AT '2026-01-{day}' FROM ({source})")).await;
     }
     let checkpoints = paths(&storage, "checkpoint.parquet").await;
@@ -55,7 +56,7 @@ async fn writers_merge_small_files_and_drop_dead_rows() {
     }
     assert_eq!(rows(&db, "FROM t").await, (0..30).map(|id| id.to_string()).collect::<Vec<_>>());
 
-    rows(&db, "CREATE TABLE worn AS FROM generate_series(1, 100)").await;
+    rows(&db, "CREATE TABLE worn AS FROM generate_series(1, 100) series(value)").await;
     for (deleted, has_vector) in [(10, true), (24, true), (25, false)] {
         let plan =
             rows(&db, &format!("DELETE FROM worn WHERE value <= {deleted}; EXPLAIN FROM worn"))
@@ -117,7 +118,9 @@ async fn a_sweep_keeps_a_snapshots_private_files_and_deletion_vectors() {
     let (storage, clock) = test_storage();
     let db = open(&storage);
     let source = |first| {
-        format!("SELECT value AS id, DATE '2020-01-01' AS at FROM generate_series({first}, 100)")
+        format!(
+            "SELECT value AS id, DATE '2020-01-01' AS at FROM generate_series({first}, 100) series(value)"
+        )
     };
     let options =
         "unique_key = 'id', strategy = 'timestamp', updated_at = 'at', hard_deletes = 'invalidate'";
@@ -144,7 +147,7 @@ async fn damage_is_named_and_never_read() {
         (entry, None),
     ] {
         let storage = Storage::in_memory();
-        let setup = "CREATE TABLE t AS FROM generate_series(1, 100); DELETE FROM t WHERE value = 1; DELETE FROM t WHERE value = 2";
+        let setup = "CREATE TABLE t AS FROM generate_series(1, 100) series(value); DELETE FROM t WHERE value = 1; DELETE FROM t WHERE value = 2";
         rows(&open(&storage), setup).await;
         for path in paths(&storage, part).await.into_iter().map(Path::from) {
             let mut bytes = storage.store.get(&path).await.unwrap().bytes().await.unwrap().to_vec();

@@ -1,146 +1,186 @@
 //! Finding how a CSV file is laid out: its delimiter, where its table starts, and its header.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use csv::StringRecord;
-use datafusion::common::{exec_datafusion_err, exec_err};
-use datafusion::error::{DataFusionError, Result};
-use encoding_rs::Encoding;
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use hindsql_store::same_name;
+use datafusion::common::{exec_err, plan_err};
+use datafusion::error::Result;
 
-use super::options::Options;
-use super::records::is_blank;
-use super::values::is_typed;
+use super::candidates::is_typed;
+use super::options::CsvOptions;
+use super::records::{Dialect, Records};
+use crate::files::bytes::{Block, Blocks, Decoding};
 
-const SAMPLE_BYTES: u64 = 64 << 10;
+const SAMPLE_BYTES: usize = 64 << 10;
 const SAMPLE_RECORDS: usize = 100;
 const DELIMITERS: [u8; 4] = *b",;\t|";
+
+type Record<'a> = Vec<Cow<'a, str>>;
 
 #[derive(Debug)]
 pub(super) struct Layout {
     pub path: PathBuf,
-    encoding: Option<&'static Encoding>,
+    decoding: Decoding,
+    options: Arc<CsvOptions>,
     /// Lines before the CSV proper.
-    pub skipped_lines: usize,
-    pub delimiter: u8,
-    /// Records, not counting blank ones, before the first row: titles and the header.
-    pub leading_records: usize,
-    /// Whether a space follows every delimiter.
-    pub is_padded: bool,
-    pub null: String,
+    skipped_lines: usize,
+    /// Bytes after those and before the first row: titles and the header.
+    leading_bytes: usize,
+    pub dialect: Dialect,
     pub names: Vec<String>,
 }
 
+/// The rows of one block.
+pub(super) struct Rows<'a> {
+    records: Records<'a>,
+    nulls: &'a [String],
+}
+
+impl<'a> Rows<'a> {
+    pub fn count(&self) -> usize {
+        self.records.records.len()
+    }
+
+    /// An empty field is NULL.
+    pub fn column(
+        &self,
+        position: usize,
+    ) -> impl ExactSizeIterator<Item = Option<Cow<'a, str>>> + Clone {
+        self.records.records.iter().map(move |fields| {
+            let text = fields.clone().nth(position).map(|field| self.records.field(field));
+            text.filter(|text| !text.is_empty() && !self.nulls.iter().any(|null| null == text))
+        })
+    }
+}
+
 impl Layout {
-    pub fn find(path: PathBuf, options: &Options) -> Result<Self> {
-        let mut layout = Self {
-            path,
-            encoding: options.encoding,
-            skipped_lines: options.skip.unwrap_or(0),
-            delimiter: b',',
-            leading_records: 0,
-            is_padded: false,
-            null: options.null.clone(),
-            names: Vec::new(),
-        };
-        let mut sample = Vec::new();
-        layout
-            .text()?
-            .take(SAMPLE_BYTES)
-            .read_to_end(&mut sample)
-            .map_err(|cause| layout.unreadable(cause))?;
-        layout.delimiter = match (options.delimiter, sample.strip_prefix(b"sep=")) {
+    pub fn find(path: PathBuf, decoding: Decoding, options: Arc<CsvOptions>) -> Result<Self> {
+        let (mut blocks, mut skipped_lines) = (decoding.open(&path)?, options.skip.unwrap_or(0));
+        blocks.skip_lines(skipped_lines)?;
+        let delimiter = match (options.delimiter, blocks.peek()?) {
             // Excel's way of naming the delimiter.
-            (given, Some([named, b'\r' | b'\n', ..])) => {
-                layout.skipped_lines += 1;
-                given.unwrap_or(*named)
+            (given, &[b's', b'e', b'p', b'=', named @ ..0x80, b'\r' | b'\n', ..]) => {
+                skipped_lines += 1;
+                blocks.skip_lines(1)?;
+                given.unwrap_or(named)
             }
-            (given, _) => given.unwrap_or_else(|| sniff_delimiter(&sample)),
+            (given, start) => {
+                given.unwrap_or_else(|| sniff_delimiter(&start[..start.len().min(SAMPLE_BYTES)]))
+            }
         };
+        let quote = options.quote.unwrap_or(Some(b'"'));
+        let mut dialect = Dialect { delimiter, quote, escape: options.escape, is_padded: false };
 
-        let records = layout.reader(layout.text()?).into_records();
-        let records =
-            records.filter(|record| !record.as_ref().is_ok_and(is_blank)).take(SAMPLE_RECORDS);
-        let records =
-            records.collect::<Result<Vec<_>, _>>().map_err(|cause| layout.malformed(&cause))?;
-        let titles = if options.skip.is_some() || options.header == Some(false) {
-            0
-        } else {
-            count_titles(&records)
+        let empty =
+            || exec_err!("{} is empty: it has not even a header; export it again", path.display());
+        let Some(block) = blocks.next(|text| dialect.last_end(text))? else { return empty() };
+        let text = block.text(&path, "read_csv")?;
+        let (mut split, mut titles) = (dialect.split(text), 0);
+        let (mut places, mut records) = sample(&split);
+        if options.skip.is_none() && options.header != Some(false) {
+            titles = count_titles(&records);
+        }
+        let Some(first) = records.get(titles) else { return empty() };
+        if first.len() > 1 && first.iter().skip(1).all(|cell| cell.starts_with(' ')) {
+            dialect.is_padded = true;
+            split = dialect.split(text);
+            (places, records) = sample(&split);
+        }
+        let Some((first, rest)) = records.get(titles..).and_then(<[_]>::split_first) else {
+            return empty();
         };
-        let Some((first, rest)) = records[titles..].split_first() else {
-            return exec_err!(
-                "{} is empty: it has not even a header; export it again",
-                layout.path.display()
+        let has_header =
+            options.header.unwrap_or_else(|| titles > 0 || is_header(first, rest, &options));
+        let leading_bytes =
+            split.offset(if has_header { places[titles].end } else { places[titles].start });
+        if let Some(open) = split.unclosed.filter(|&open| open < leading_bytes) {
+            return Err(block.error_at(&path, open, UNCLOSED));
+        }
+        let width = records[titles..]
+            .iter()
+            .map(|record| filled_width(record))
+            .max()
+            .unwrap_or(0)
+            .min(first.len());
+        let header: Vec<_> = match has_header {
+            true => first[..width].iter().map(|cell| cell.trim()).collect(),
+            false => vec![""; first.len()],
+        };
+        let (given, found) = (options.names.len(), header.len());
+        if given > found && !options.pads_rows || options.names_all && given < found {
+            return plan_err!("{} has {found} columns, but {given} are named", path.display());
+        }
+        let names =
+            unique(options.names.iter().map(String::as_str).chain(header.into_iter().skip(given)));
+        Ok(Self { path, decoding, options, skipped_lines, leading_bytes, dialect, names })
+    }
+
+    /// The file's rows, in blocks.
+    pub fn blocks(&self) -> Result<impl Iterator<Item = Result<Block>> + Send + use<>> {
+        let (mut blocks, dialect): (Blocks, _) = (self.decoding.open(&self.path)?, self.dialect);
+        blocks.skip_lines(self.skipped_lines)?;
+        blocks.skip_bytes(self.leading_bytes)?;
+        Ok(blocks.cut_by(move |text| dialect.last_end(text)))
+    }
+
+    /// The rows of a block, without its blank ones. One of the wrong width is an error.
+    pub fn rows<'a>(&'a self, block: &'a Block) -> Result<Rows<'a>> {
+        let mut records = self.dialect.split(block.text(&self.path, "read_csv")?);
+        if let Some(open) = records.unclosed {
+            return Err(block.error_at(&self.path, open, UNCLOSED));
+        }
+        let (expected, mut rows, mut misfit) =
+            (self.names.len(), std::mem::take(&mut records.records), None);
+        rows.retain(|fields| {
+            let extras = fields.end.min(fields.start + expected as u32)..fields.end;
+            if records.is_blank(fields.clone()) {
+                // In a file of one column, `""` is a row.
+                return expected == 1
+                    && fields.len() == 1
+                    && records.field(fields.start).is_empty();
+            }
+            let fits =
+                (fields.len() >= expected || self.options.pads_rows) && records.is_blank(extras);
+            misfit = misfit.take().or((!fits).then(|| fields.clone()));
+            fits
+        });
+        if let Some(fields) = misfit.filter(|_| !self.options.skips_bad_rows) {
+            let problem = format!(
+                "expected {expected} fields separated by {:?}, found {}; mend the line, or give read_csv the right delim, or skip for lines above the header",
+                char::from(self.dialect.delimiter),
+                fields.len()
             );
-        };
-        let has_header = options.header.unwrap_or_else(|| titles > 0 || is_header(first, rest));
-        layout.leading_records = titles + usize::from(has_header);
-        layout.is_padded =
-            first.len() > 1 && first.iter().skip(1).all(|cell| cell.starts_with(' '));
-        let width = records[titles..].iter().map(filled_width).max().unwrap_or(0).min(first.len());
-        for (position, cell) in
-            first.iter().take(if has_header { width } else { first.len() }).enumerate()
-        {
-            let name = if has_header && !cell.trim().is_empty() {
-                cell.trim().to_owned()
-            } else {
-                format!("column{position}")
-            };
-            let mut choices =
-                (0..).map(|copy| if copy == 0 { name.clone() } else { format!("{name}_{copy}") });
-            let free =
-                choices.find(|choice| !layout.names.iter().any(|taken| same_name(taken, choice)));
-            layout.names.extend(free);
+            return Err(block.error_at(&self.path, records.offset(fields.start), problem));
         }
-        Ok(layout)
+        records.records = rows;
+        Ok(Rows { records, nulls: &self.options.nulls })
     }
+}
 
-    /// The file as UTF-8, from where its CSV starts. A byte-order mark decides the encoding.
-    pub fn text(&self) -> Result<impl Read + Send + use<>> {
-        let file = File::open(&self.path).map_err(|cause| self.unreadable(cause))?;
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        decoder.encoding(self.encoding).bom_override(true).strip_bom(true).utf8_passthru(true);
-        let mut text = BufReader::with_capacity(SAMPLE_BYTES as usize, decoder.build(file));
-        for _ in 0..self.skipped_lines {
-            if text.skip_until(b'\n').map_err(|cause| self.unreadable(cause))? == 0 {
-                break;
-            }
-        }
-        Ok(text)
-    }
+const UNCLOSED: &str = "a quote is never closed; the file may be cut short";
 
-    pub fn reader<R: Read>(&self, text: R) -> csv::Reader<R> {
-        let mut reader = csv::ReaderBuilder::new();
-        reader
-            .has_headers(false)
-            .flexible(true)
-            .delimiter(self.delimiter)
-            .buffer_capacity(SAMPLE_BYTES as usize)
-            .from_reader(text)
-    }
+/// The first records that are not blank, and their fields' numbers.
+fn sample<'a>(split: &Records<'a>) -> (Vec<Range<u32>>, Vec<Record<'a>>) {
+    let filled =
+        split.records.iter().filter(|&fields| !split.is_blank(fields.clone())).take(SAMPLE_RECORDS);
+    filled
+        .map(|fields| (fields.clone(), fields.clone().map(|field| split.field(field)).collect()))
+        .unzip()
+}
 
-    fn unreadable(&self, cause: std::io::Error) -> DataFusionError {
-        exec_datafusion_err!("cannot read {}: {cause}", self.path.display())
-    }
-
-    pub fn error_at(&self, position: Option<&csv::Position>, problem: &str) -> DataFusionError {
-        let line = position.map_or(0, csv::Position::line) + self.skipped_lines as u64;
-        exec_datafusion_err!("{}, line {line}: {problem}", self.path.display())
-    }
-
-    pub fn malformed(&self, cause: &csv::Error) -> DataFusionError {
-        match cause.kind() {
-            csv::ErrorKind::Utf8 { pos, .. } => self.error_at(
-                pos.as_ref(),
-                "this is not UTF-8; name the file's encoding, as in read_csv(path, encoding = 'windows-1252')",
-            ),
-            _ => exec_datafusion_err!("cannot read {}: {cause}", self.path.display()),
-        }
-    }
+/// A name for each column: `column2` if it has none, and `name_1` for a repeat.
+fn unique<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let choose = |(position, name): (usize, &str)| {
+        let name = if name.is_empty() { format!("column{position}") } else { name.to_owned() };
+        let mut choices =
+            [name.clone()].into_iter().chain((1..).map(|copy| format!("{name}_{copy}")));
+        choices.find(|choice| taken.insert(choice.to_lowercase()))
+    };
+    names.enumerate().filter_map(choose).collect()
 }
 
 fn sniff_delimiter(sample: &[u8]) -> u8 {
@@ -155,14 +195,14 @@ fn sniff_delimiter(sample: &[u8]) -> u8 {
 }
 
 /// The number of cells up to the last that holds anything.
-fn filled_width(record: &StringRecord) -> usize {
+fn filled_width(record: &Record) -> usize {
     record.len() - record.iter().rev().take_while(|cell| cell.trim().is_empty()).count()
 }
 
 /// The one-cell records above a record that can only be a header.
-fn count_titles(records: &[StringRecord]) -> usize {
+fn count_titles(records: &[Record]) -> usize {
     let titles = records.iter().take_while(|record| filled_width(record) == 1).count();
-    let is_all_names = |record: &StringRecord| {
+    let is_all_names = |record: &Record| {
         record
             .iter()
             .take(filled_width(record))
@@ -179,24 +219,27 @@ fn count_titles(records: &[StringRecord]) -> usize {
 }
 
 /// A first record is data only if it has a number or a date wherever the rows below do, and they
-/// have some.
-fn is_header(first: &StringRecord, rest: &[StringRecord]) -> bool {
+/// have some; or if the columns were named, and it has none of those names.
+fn is_header(first: &Record, rest: &[Record], options: &CsvOptions) -> bool {
+    let is_filled = |cell: &&Cow<str>| {
+        !cell.trim().is_empty() && !options.nulls.iter().any(|null| null == *cell)
+    };
     let holds_values = |column: usize| {
-        let mut cells = rest
-            .iter()
-            .filter_map(|row| row.get(column))
-            .filter(|cell| !cell.trim().is_empty())
-            .peekable();
+        let mut cells = rest.iter().filter_map(|row| row.get(column)).filter(is_filled).peekable();
         if rest.is_empty() {
             is_typed(&first[column])
         } else {
-            cells.peek().is_some() && cells.all(is_typed)
+            cells.peek().is_some() && cells.all(|cell| is_typed(cell))
         }
     };
     let typed: Vec<_> = (0..first.len())
         .filter(|&column| holds_values(column))
-        .map(|column| first[column].trim())
+        .map(|column| &first[column])
         .collect();
-    !typed.iter().any(|cell| is_typed(cell))
-        || typed.iter().any(|cell| !cell.is_empty() && !is_typed(cell))
+    let repeats_a_name = first
+        .iter()
+        .zip(&options.names)
+        .any(|(cell, name)| hindsql_store::same_name(cell.trim(), name));
+    typed.iter().any(|cell| is_filled(cell) && !is_typed(cell))
+        || !typed.iter().any(|cell| is_typed(cell)) && (options.names.is_empty() || repeats_a_name)
 }

@@ -1,185 +1,195 @@
 //! CSV files as a table.
 //!
-//! Every file is read twice: once to find each column's type from *all* its values, and once for
-//! the rows. So a value late in a file never fails a query or is rounded to fit an early guess.
-//! Columns are matched across files by name.
+//! Every file is read twice: once to find the type of each column that the query may use, from
+//! *all* its values, and once for the rows. So a value late in a file never fails a query or is
+//! rounded to fit an early guess. Columns are matched across files by name.
 
+mod candidates;
 mod layout;
 mod options;
 mod records;
-mod values;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::project_schema;
+use candidates::Candidates;
+use datafusion::arrow::array::{ArrayRef, new_null_array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::{exec_datafusion_err, plan_err};
 use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use hindsql_store::same_name;
 use hindsql_store::tasks::map_in_parallel;
-use layout::Layout;
-use options::Options;
-use values::{Candidates, Reading};
+use hindsql_store::types::sql_name;
+use hindsql_store::{same_name, suggest};
+use layout::{Layout, Rows};
+use options::CsvOptions;
 
-use super::in_order;
-
-pub(super) async fn open(
-    session: &SessionState,
-    paths: Vec<PathBuf>,
-    options: &[(String, String)],
-) -> Result<Arc<dyn TableProvider>> {
-    let (options, workers) =
-        (Arc::new(Options::new(options)?), session.config().target_partitions());
-    let survey = move |path| survey(path, Arc::clone(&options), workers);
-    let mut columns: Vec<(String, Candidates)> = Vec::new();
-    let mut files = Vec::new();
-    for (layout, candidates) in map_in_parallel(paths, workers, survey).await? {
-        for (name, candidates) in layout.names.iter().zip(candidates) {
-            match columns.iter_mut().find(|(known, _)| same_name(known, name)) {
-                Some((_, known)) => known.merge(candidates),
-                None => columns.push((name.clone(), candidates)),
-            }
-        }
-        files.push(layout);
-    }
-    let readings = columns
-        .iter()
-        .map(|(name, candidates)| candidates.choose(name, &files[0].path))
-        .collect::<Result<Vec<_>>>()?;
-    let fields = columns
-        .iter()
-        .zip(&readings)
-        .map(|((name, _), reading)| Field::new(name, reading.data_type(), true));
-    Ok(Arc::new(CsvFiles {
-        schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-        readings,
-        files,
-    }))
-}
-
-/// The first pass over one file.
-async fn survey(
-    path: PathBuf,
-    options: Arc<Options>,
-    workers: usize,
-) -> Result<(Arc<Layout>, Vec<Candidates>)> {
-    let layout = Arc::new(Layout::find(path, &options)?);
-    let every = Candidates::new(&options, layout.delimiter);
-    let mut columns = vec![every.clone(); layout.names.len()];
-    let chunks = stream::iter(records::chunks(&layout, (0..columns.len()).collect())?);
-    let mut surveyed = in_order(chunks, workers, move |chunk: records::Chunk| {
-        Ok(chunk.columns.iter().map(|texts| every.clone().fitting(texts)).collect::<Vec<_>>())
-    });
-    while let Some(chunk) = surveyed.try_next().await? {
-        columns.iter_mut().zip(chunk).for_each(|(column, chunk)| column.merge(chunk));
-    }
-    Ok((layout, columns))
-}
+use super::bytes::{Block, Decoding};
+use super::table::{Columns, TextFiles};
+use super::values::Reading;
+use super::{Mentions, Options, in_order};
+use crate::functions::casts::cast_values;
 
 #[derive(Debug)]
 struct CsvFiles {
     schema: SchemaRef,
+    /// How each column's text is read, before any cast to a type that was given.
     readings: Vec<Reading>,
     files: Vec<Arc<Layout>>,
 }
 
-#[async_trait]
-impl TableProvider for CsvFiles {
+pub(super) async fn open(
+    paths: Vec<PathBuf>,
+    mut given: Options,
+    mentions: &Mentions,
+    workers: usize,
+) -> Result<Arc<dyn TextFiles>> {
+    let (decoding, options) = (Decoding::new(&mut given)?, Arc::new(CsvOptions::new(&mut given)?));
+    given.finish()?;
+    let (shared, mentions) = (Arc::clone(&options), Arc::new(mentions.clone()));
+    let survey =
+        move |path| survey(path, decoding, Arc::clone(&shared), Arc::clone(&mentions), workers);
+    let (mut columns, mut places, mut files) =
+        (Vec::<(String, Option<Candidates>)>::new(), HashMap::new(), Vec::new());
+    for (layout, found) in map_in_parallel(paths, workers, survey).await? {
+        for (name, found) in layout.names.iter().zip(found) {
+            let place = *places.entry(name.to_lowercase()).or_insert(columns.len());
+            columns.resize(columns.len().max(place + 1), (name.clone(), None));
+            merge(&mut columns[place].1, found);
+        }
+        files.push(layout);
+    }
+    let named = options.types.iter().filter_map(|(name, _)| name.as_ref());
+    if let Some(unknown) = named.into_iter().find(|name| !places.contains_key(&name.to_lowercase()))
+    {
+        return plan_err!(
+            "types names a column {unknown} that is not there; {}",
+            suggest(unknown, columns.iter().map(|(name, _)| name.as_str()))
+        );
+    }
+
+    let (mut fields, mut readings) = (Vec::new(), Vec::new());
+    for (position, (name, found)) in columns.iter().enumerate() {
+        let given = given_type(&options, position, name);
+        let reading = match (given, found) {
+            (Some(to), _) => reading_for(to, &options)?,
+            (None, Some(found)) => found.choose(name, &files[0].path)?,
+            (None, None) => Reading::Text,
+        };
+        fields.push(Field::new(name, given.cloned().unwrap_or(reading.data_type()), true));
+        readings.push(reading);
+    }
+    Ok(Arc::new(CsvFiles { schema: Arc::new(Schema::new(fields)), readings, files }))
+}
+
+fn given_type<'a>(options: &'a CsvOptions, position: usize, column: &str) -> Option<&'a DataType> {
+    let is_for_it = |(at, (name, _)): &(usize, &(Option<String>, DataType))| {
+        name.as_ref().map_or(*at == position, |name| same_name(name, column))
+    };
+    options.types.iter().enumerate().find(is_for_it).map(|(_, (_, given))| given)
+}
+
+/// A column whose type was given is text to be cast, unless an option says how it is spelt.
+fn reading_for(to: &DataType, options: &CsvOptions) -> Result<Reading> {
+    Ok(match (to, &options.date_format, &options.timestamp_format) {
+        (DataType::Date32, Some(format), _) => Reading::Date(Some(candidates::spelling(format)?)),
+        (DataType::Timestamp(..), _, Some(format)) => {
+            Reading::Timestamp(Some(candidates::spelling(format)?))
+        }
+        _ if to.is_numeric() && !to.is_integer() && options.decimal_comma == Some(true) => {
+            Reading::Double { comma: true }
+        }
+        _ => Reading::Text,
+    })
+}
+
+fn merge(known: &mut Option<Candidates>, found: Option<Candidates>) {
+    match (known, found) {
+        (Some(known), Some(found)) => known.merge(found),
+        (known @ None, found) => *known = found,
+        (Some(_), None) => {}
+    }
+}
+
+/// The first pass over one file. A column that needs no type found has no candidates.
+async fn survey(
+    path: PathBuf,
+    decoding: Decoding,
+    options: Arc<CsvOptions>,
+    mentions: Arc<Mentions>,
+    workers: usize,
+) -> Result<(Arc<Layout>, Vec<Option<Candidates>>)> {
+    let layout = Arc::new(Layout::find(path, decoding, Arc::clone(&options))?);
+    let is_open = |(at, name): (usize, &String)| {
+        !options.all_text && mentions.may_use(name) && given_type(&options, at, name).is_none()
+    };
+    let open: Arc<[bool]> = layout.names.iter().enumerate().map(is_open).collect();
+    let readings = candidates::readings(&options, layout.dialect.delimiter)?;
+    let mut columns: Vec<_> = open
+        .iter()
+        .map(|is_open| is_open.then(|| Candidates::of(&readings, std::iter::empty())))
+        .collect();
+    if open.contains(&true) {
+        let file = Arc::clone(&layout);
+        let mut blocks = in_order(stream::iter(layout.blocks()?), workers, move |block: Block| {
+            let rows = file.rows(&block)?;
+            let fitting = |(at, is_open): (usize, &bool)| {
+                is_open.then(|| Candidates::of(&readings, rows.column(at)))
+            };
+            Ok(open.iter().enumerate().map(fitting).collect::<Vec<_>>())
+        });
+        while let Some(found) = blocks.try_next().await? {
+            columns.iter_mut().zip(found).for_each(|(known, found)| merge(known, found));
+        }
+    }
+    Ok((layout, columns))
+}
+
+impl CsvFiles {
+    fn column(&self, column: usize, rows: &Rows, position: usize) -> Result<ArrayRef> {
+        let (reading, to) = (&self.readings[column], self.schema.field(column).data_type());
+        let values = reading.convert(rows.column(position));
+        let values = values
+            .map_err(|text| exec_datafusion_err!("'{text}' cannot be read as {}", sql_name(to)))?;
+        if values.data_type() == to { Ok(values) } else { cast_values(&values, to, false) }
+    }
+}
+
+impl TextFiles for CsvFiles {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
     }
 
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        _: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let schema = project_schema(&self.schema, projection)?;
-        let readings = projection.map_or_else(
-            || self.readings.clone(),
-            |kept| kept.iter().map(|&at| self.readings[at].clone()).collect(),
-        );
-        let share = self.files.len().div_ceil(session.config().target_partitions());
-        let partitions = self.files.chunks(share).map(|files| {
-            Arc::new(CsvPartition {
-                schema: Arc::clone(&schema),
-                readings: readings.clone().into(),
-                files: files.to_vec(),
-            }) as _
-        });
-        Ok(Arc::new(StreamingTableExec::try_new(
-            Arc::clone(&schema),
-            partitions.collect(),
-            None,
-            [],
-            false,
-            limit,
-        )?))
-    }
-}
-
-#[derive(Debug, Clone)]
-struct CsvPartition {
-    schema: SchemaRef,
-    readings: Arc<[Reading]>,
-    files: Vec<Arc<Layout>>,
-}
-
-impl CsvPartition {
     fn read(
-        &self,
-        file: &Arc<Layout>,
+        self: Arc<Self>,
+        file: usize,
+        columns: Vec<usize>,
         workers: usize,
-    ) -> Result<impl futures::Stream<Item = Result<RecordBatch>> + use<>> {
-        let place =
-            |field: &Arc<Field>| file.names.iter().position(|name| same_name(name, field.name()));
-        let places: Vec<_> = self.schema.fields().iter().map(place).collect();
-        let chunks = records::chunks(file, places.iter().flatten().copied().collect())?;
-        let (schema, readings, path) =
-            (Arc::clone(&self.schema), Arc::clone(&self.readings), file.path.clone());
-        Ok(in_order(stream::iter(chunks), workers, move |chunk: records::Chunk| {
-            let mut present = chunk.columns.into_iter();
-            let columns = places.iter().zip(readings.iter()).map(|(place, reading)| {
-                match place.and_then(|_| present.next()) {
-                    Some(texts) => reading.convert(texts, &path),
-                    None => Ok(new_null_array(&reading.data_type(), chunk.rows)),
-                }
-            });
-            let options = RecordBatchOptions::new().with_row_count(Some(chunk.rows));
-            Ok(RecordBatch::try_new_with_options(
-                Arc::clone(&schema),
-                columns.collect::<Result<_>>()?,
-                &options,
-            )?)
-        }))
-    }
-}
-
-impl PartitionStream for CsvPartition {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (partition, workers) = (self.clone(), context.session_config().target_partitions());
-        let batches = stream::iter(self.files.clone())
-            .map(move |file| partition.read(&file, workers))
-            .try_flatten();
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
+    ) -> Result<BoxStream<'static, Result<Columns>>> {
+        let file = Arc::clone(&self.files[file]);
+        let place = |&column: &usize| {
+            (
+                column,
+                file.names
+                    .iter()
+                    .position(|name| same_name(name, self.schema.field(column).name())),
+            )
+        };
+        let places: Arc<[_]> = columns.iter().map(place).collect();
+        let blocks = in_order(stream::iter(file.blocks()?), workers, move |block: Block| {
+            let rows = file.rows(&block)?;
+            let column = |&(column, position): &(usize, Option<usize>)| {
+                let field = self.schema.field(column);
+                let Some(position) = position else {
+                    return Ok(new_null_array(field.data_type(), rows.count()));
+                };
+                let named = || format!("{}, column {}", file.path.display(), field.name());
+                self.column(column, &rows, position).map_err(|cause| cause.context(named()))
+            };
+            Ok((places.iter().map(column).collect::<Result<_>>()?, rows.count()))
+        });
+        Ok(blocks.boxed())
     }
 }

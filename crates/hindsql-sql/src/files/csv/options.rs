@@ -1,68 +1,79 @@
 //! The options of `read_csv`, under DuckDB's names.
 
-use datafusion::common::{plan_datafusion_err, plan_err};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::plan_err;
 use datafusion::error::Result;
-use encoding_rs::Encoding;
-use hindsql_store::suggest;
 
-use crate::files::parse_delimiter;
-
-const NAMES: [&str; 9] = [
-    "delim",
-    "header",
-    "skip",
-    "encoding",
-    "nullstr",
-    "all_varchar",
-    "decimal_separator",
-    "dateformat",
-    "timestampformat",
-];
+use crate::files::Options;
 
 /// `None` leaves a thing to be found from the file.
 #[derive(Debug, Default)]
-pub(super) struct Options {
+pub(super) struct CsvOptions {
     pub delimiter: Option<u8>,
+    pub quote: Option<Option<u8>>,
+    pub escape: Option<u8>,
     pub header: Option<bool>,
     pub skip: Option<usize>,
-    pub encoding: Option<&'static Encoding>,
-    pub null: String,
+    pub nulls: Vec<String>,
     pub all_text: bool,
     pub decimal_comma: Option<bool>,
     pub date_format: Option<String>,
     pub timestamp_format: Option<String>,
+    /// For the first columns.
+    pub names: Vec<String>,
+    /// Whether `names` are for all of them.
+    pub names_all: bool,
+    /// By name, or else by position.
+    pub types: Vec<(Option<String>, DataType)>,
+    pub pads_rows: bool,
+    pub skips_bad_rows: bool,
 }
 
-impl Options {
-    pub fn new(given: &[(String, String)]) -> Result<Self> {
-        let mut options = Self::default();
-        for (name, value) in given {
-            let invalid = |takes: &str| plan_datafusion_err!("{name} takes {takes}, not '{value}'");
-            match name.as_str() {
-                "delim" | "sep" | "delimiter" => options.delimiter = Some(parse_delimiter(value)?),
-                "header" => options.header = Some(crate::flag(name, value)?),
-                "skip" => {
-                    options.skip = Some(value.parse().map_err(|_| invalid("a number of lines"))?)
-                }
-                "encoding" => {
-                    let encoding =
-                        Encoding::for_label(value.replace("latin-1", "latin1").as_bytes());
-                    options.encoding =
-                        Some(encoding.ok_or_else(|| {
-                            invalid("a name such as 'windows-1252' or 'shift_jis'")
-                        })?);
-                }
-                "nullstr" => options.null.clone_from(value),
-                "all_varchar" => options.all_text = crate::flag(name, value)?,
-                "decimal_separator" if value == "." || value == "," => {
-                    options.decimal_comma = Some(value == ",")
-                }
-                "decimal_separator" => return Err(invalid("'.' or ','")),
-                "dateformat" => options.date_format = Some(value.clone()),
-                "timestampformat" => options.timestamp_format = Some(value.clone()),
-                _ => return plan_err!("read_csv has no option {name}; {}", suggest(name, NAMES)),
+impl CsvOptions {
+    pub fn new(given: &mut Options) -> Result<Self> {
+        let columns = given.types(&["columns"])?;
+        let mut options = Self {
+            delimiter: given.delimiter()?,
+            quote: given.character(&["quote"])?,
+            escape: given.character(&["escape"])?.flatten(),
+            header: given.flag(&["header"])?,
+            skip: given.parsed(&["skip"], "a number of lines", |lines| lines.parse().ok())?,
+            nulls: given.list(&["nullstr", "null"])?.unwrap_or_default(),
+            all_text: given.flag(&["all_varchar"])? == Some(true),
+            decimal_comma: given.parsed(&["decimal_separator"], "'.' or ','", |mark| {
+                [".", ","].contains(&mark).then(|| mark == ",")
+            })?,
+            date_format: given.text(&["dateformat", "date_format"])?,
+            timestamp_format: given.text(&["timestampformat", "timestamp_format"])?,
+            names: given.list(&["names", "column_names"])?.unwrap_or_default(),
+            names_all: !columns.is_empty(),
+            types: given.types(&["types", "dtypes", "column_types"])?,
+            pads_rows: given.flag(&["null_padding"])? == Some(true),
+            skips_bad_rows: given.flag(&["ignore_errors"])? == Some(true),
+        };
+        if options.names_all {
+            if !options.names.is_empty()
+                || !options.types.is_empty()
+                || columns.iter().any(|(name, _)| name.is_none())
+            {
+                return plan_err!(
+                    "columns takes names and types, as in {{'id': 'BIGINT'}}, in place of the options names and types"
+                );
             }
+            options.names = columns.iter().filter_map(|(name, _)| name.clone()).collect();
+            options.types = columns;
         }
+        if given.flag(&["auto_detect"])? == Some(false) {
+            (options.delimiter, options.header) =
+                (options.delimiter.or(Some(b',')), options.header.or(Some(false)));
+        }
+        given.hints(&[
+            "sample_size",
+            "parallel",
+            "max_line_size",
+            "maximum_line_size",
+            "buffer_size",
+        ]);
         Ok(options)
     }
 }

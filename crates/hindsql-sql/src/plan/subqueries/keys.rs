@@ -134,7 +134,7 @@ pub(in crate::plan) fn any_node(plan: &LogicalPlan, test: fn(&LogicalPlan) -> bo
     matches!(plan.apply_with_subqueries(stop_at), Ok(TreeNodeRecursion::Stop))
 }
 
-fn is_volatile(node: &LogicalPlan) -> bool {
+pub(in crate::plan) fn is_volatile(node: &LogicalPlan) -> bool {
     node.expressions().iter().any(Expr::is_volatile)
 }
 

@@ -33,7 +33,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use keys::{Names, outer_columns};
-pub(super) use keys::{any_node, can_vary};
+pub(super) use keys::{any_node, can_vary, is_volatile};
 use value::Outer;
 
 #[derive(Debug)]
@@ -109,6 +109,13 @@ fn is_simple_join(condition: &Expr, input: &DFSchema) -> bool {
 }
 
 fn rewrite(node: LogicalPlan, names: &Names) -> Result<Transformed<LogicalPlan>> {
+    if let LogicalPlan::Join(join) = &node
+        && let Some(rows) = lateral_rows(&join.right)?
+    {
+        let joined = Outer::new(LogicalPlan::clone(&join.left), names).lateral(&rows, join)?;
+        let joined = rewrite(joined, names)?.data;
+        return only_columns(joined, join.schema.columns()).map(Transformed::yes);
+    }
     let mut has_any = false;
     node.apply_expressions(|expression| {
         has_any |= holds_one_to_replace(expression);
@@ -155,6 +162,21 @@ fn rewrite(node: LogicalPlan, names: &Names) -> Result<Transformed<LogicalPlan>>
         }
     };
     only_columns(rewritten, schema.columns()).map(Transformed::yes)
+}
+
+/// The plan of a `LATERAL` subquery that uses the other side's columns, under its alias.
+fn lateral_rows(side: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    Ok(match side {
+        LogicalPlan::Subquery(rows) => Some(LogicalPlan::clone(&rows.subquery)),
+        LogicalPlan::SubqueryAlias(named) if let LogicalPlan::Subquery(rows) = &*named.input => {
+            Some(
+                LogicalPlanBuilder::from(Arc::clone(&rows.subquery))
+                    .alias(named.alias.clone())?
+                    .build()?,
+            )
+        }
+        _ => None,
+    })
 }
 
 /// A subquery in `ON` is joined to the side whose columns it uses.

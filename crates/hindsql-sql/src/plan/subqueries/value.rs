@@ -8,8 +8,8 @@ use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::{bool_or, count, first_value, max, min};
 use datafusion::logical_expr::expr::{SetComparison, SetQuantifier};
 use datafusion::logical_expr::{
-    Aggregate, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit, not,
-    scalar_subquery, when,
+    Aggregate, Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, lit,
+    not, scalar_subquery, when,
 };
 
 use super::keys::{Keyed, Keys, Names, distinct, join, outer_columns};
@@ -80,6 +80,17 @@ impl<'a> Outer<'a> {
         }
         let keys = Keys::new(&self.rows, values, self.names)?;
         Ok((keys.flatten(subquery)?, keys.values))
+    }
+
+    /// Each outer row with its own `rows`, joined as `like` says.
+    pub fn lateral(self, rows: &LogicalPlan, like: &Join) -> Result<LogicalPlan> {
+        let (keyed, values) = self.keyed(rows)?;
+        let mut joined =
+            join((self.extended, keyed.plan), like.join_type, values.into_iter().zip(keyed.keys))?;
+        if let LogicalPlan::Join(joined) = &mut joined {
+            joined.filter.clone_from(&like.filter);
+        }
+        Ok(joined)
     }
 
     fn attach(
