@@ -2,25 +2,34 @@
 #![expect(clippy::print_stderr, reason = "this is the part that talks to people")]
 
 mod output;
+mod running;
+mod shell;
 mod slt;
 mod sql;
+mod table;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use hindsql::STACK_BYTES;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// Plans and expressions are walked by recursion, and generated SQL nests deeply.
-const STACK_BYTES: usize = 64 << 20;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// An embedded SQL engine for data that changes.
 #[derive(Parser)]
-#[command(name = "hindsql", version)]
+#[command(
+    name = "hindsql",
+    version,
+    after_help = "Examples:
+  hindsql                                        Open the shell on a database in memory
+  hindsql sql --db shop                          Open it on the database in the folder shop
+  hindsql sql -c \"FROM 'orders.csv' LIMIT 5\"     Query a file
+  source <(hindsql completions bash)             Complete these commands in bash"
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
@@ -28,10 +37,15 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run SQL given with -c, in a file, or on standard input
+    /// Run SQL given with -c, in a file, or on standard input; or open the shell
     Sql(sql::Arguments),
     /// Run sqllogictest files, each on a new database
     Slt(slt::Arguments),
+    /// Print the script that completes this command in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn run(command: Command) -> Result<ExitCode, Failure> {
@@ -44,11 +58,16 @@ fn run(command: Command) -> Result<ExitCode, Failure> {
         // Each keeps memory of its own, and a few are enough to keep a local disk busy.
         .max_blocking_threads(threads * 4)
         .thread_stack_size(STACK_BYTES)
-        .enable_time()
+        .enable_all()
         .build()?;
     let outcome = match command {
         Command::Sql(arguments) => runtime.block_on(sql::run(arguments)),
         Command::Slt(arguments) => runtime.block_on(slt::run(arguments)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "hindsql", &mut script);
+            std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Failure::from)
+        }
     };
     // Everything is committed; only memory is left to free, and exiting does that faster.
     runtime.shutdown_background();

@@ -1,13 +1,13 @@
 //! Printing a statement's rows.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 
 use futures::TryStreamExt;
-use hindsql::arrow::array::RecordBatch;
-use hindsql::arrow::util::pretty::pretty_format_batches_with_options;
 use hindsql::{Rows, text};
+use indicatif::ProgressBar;
 
 use crate::Failure;
+use crate::table::{self, Screen};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -22,20 +22,61 @@ pub(crate) enum Format {
     Markdown,
 }
 
-/// Prints `rows` as they come, except that a table must see them all to align them.
-pub(crate) async fn print(mut rows: Rows, format: Format) -> Result<(), Failure> {
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Printing {
+    pub format: Format,
+    /// Of a table on a terminal.
+    pub most_rows: usize,
+}
+
+/// Standard output, and the progress bar that must make way for it.
+pub(crate) struct Sink(pub ProgressBar);
+
+impl Sink {
+    pub fn flush(&self, out: &mut String) -> Result<(), Failure> {
+        if std::io::stdout().is_terminal() {
+            self.0.finish_and_clear();
+        }
+        std::io::stdout().lock().write_all(out.as_bytes())?;
+        out.clear();
+        Ok(())
+    }
+}
+
+/// Prints `rows` as they come.
+pub(crate) async fn print(
+    mut rows: Rows,
+    Printing { format, most_rows }: Printing,
+    sink: &Sink,
+) -> Result<(), Failure> {
     let schema = rows.schema();
     // Held back until there are rows, so that a query that fails at once prints nothing.
     let mut out = String::new();
     match format {
-        Format::Table => {
-            let mut batches: Vec<_> = rows.try_collect().await?;
-            batches.insert(0, RecordBatch::new_empty(schema));
-            return flush(&mut format!(
-                "{}\n",
-                pretty_format_batches_with_options(&batches, &text::FORMAT)?
-            ));
+        // A plan's lines are for reading whole.
+        Format::Table
+            if schema.fields().iter().map(|field| field.name()).eq(["plan_type", "plan"]) =>
+        {
+            while let Some(batch) = rows.try_next().await? {
+                let [kinds, plans] =
+                    [text::formatter(batch.column(0))?, text::formatter(batch.column(1))?];
+                for row in 0..batch.num_rows() {
+                    let lines = format!("{}:\n{}", kinds.value(row), plans.value(row));
+                    lines
+                        .lines()
+                        .chain([""])
+                        .for_each(|line| out.extend([&table::printable(line), "\n"]));
+                }
+            }
+            return sink.flush(&mut out);
         }
+        Format::Table if std::io::stdout().is_terminal() => {
+            let columns = console::Term::stdout()
+                .size_checked()
+                .map_or(usize::from(u16::MAX), |(_, columns)| columns.into());
+            return table::print_ends(rows, Screen { rows: most_rows, columns }, sink).await;
+        }
+        Format::Table => return table::print_all(rows, sink).await,
         Format::Csv => text::write_csv_header(&schema, ',', &mut out),
         Format::Json => out.push('['),
         Format::Markdown => {
@@ -68,7 +109,7 @@ pub(crate) async fn print(mut rows: Rows, format: Format) -> Result<(), Failure>
                 });
             }
         }
-        flush(&mut out)?;
+        sink.flush(&mut out)?;
     }
     out.push_str(match format {
         Format::Json => "]\n",
@@ -76,13 +117,7 @@ pub(crate) async fn print(mut rows: Rows, format: Format) -> Result<(), Failure>
         Format::Markdown => "\n",
         Format::Csv | Format::Table => "",
     });
-    flush(&mut out)
-}
-
-fn flush(out: &mut String) -> Result<(), Failure> {
-    std::io::stdout().lock().write_all(out.as_bytes())?;
-    out.clear();
-    Ok(())
+    sink.flush(&mut out)
 }
 
 /// Cells are escaped, so that a value never becomes markup.

@@ -22,6 +22,9 @@ pub(crate) struct Arguments {
     /// A setting for each file's database, such as integer_division=true
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
     settings: Vec<(String, String)>,
+    /// Print each file's share of queries passed, and fail only if one is below its rate in this file
+    #[arg(long, value_name = "FILE")]
+    rates: Option<PathBuf>,
     /// The files to run
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -37,20 +40,51 @@ fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
 struct Tally {
     passed: u64,
     failed: u64,
+    queries: u64,
+    queries_passed: u64,
 }
 
 pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let mut tally = Tally::default();
+    let least_rates = arguments.rates.as_ref().map(std::fs::read_to_string).transpose()?;
+    let (mut tally, mut has_dropped) = (Tally::default(), false);
     for file in &arguments.files {
         let database = Database::in_memory(Options::default())?;
         arguments.settings.iter().try_for_each(|(name, value)| database.set(name, value))?;
+        (tally.queries, tally.queries_passed) = (0, 0);
         if let Err(error) = run_file(file, database, &mut tally).await {
             eprintln!("error: {}: {error}", file.display());
-            tally.failed += 1;
+            (tally.failed, has_dropped) = (tally.failed + 1, true);
+        }
+        if let Some(least_rates) = &least_rates {
+            has_dropped |= !print_rate(file, &tally, least_rates)?;
         }
     }
     writeln!(std::io::stdout(), "{} passed, {} failed", tally.passed, tally.failed)?;
-    Ok(if tally.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let is_good = if least_rates.is_some() { !has_dropped } else { tally.failed == 0 };
+    Ok(if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Says if the rate is at least the file's own in `least_rates`, whose lines are a percentage and a path.
+fn print_rate(file: &Path, tally: &Tally, least_rates: &str) -> Result<bool, Failure> {
+    let lines = least_rates
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .filter_map(|line| line.split_once(' '));
+    let least = lines
+        .into_iter()
+        .find(|(_, path)| file.ends_with(path.trim()))
+        .map(|(rate, _)| rate.parse::<f64>())
+        .transpose()?;
+    let (passed, all) = (tally.queries_passed, tally.queries);
+    let rate = 100.0 * passed as f64 / all.max(1) as f64;
+    let verdict = least.filter(|&least| rate < least).map(|least| format!(", below {least}%"));
+    writeln!(
+        std::io::stdout(),
+        "{rate:6.2}% {passed:5} of {all:5} queries  {}{}",
+        file.display(),
+        verdict.as_deref().unwrap_or_default()
+    )?;
+    Ok(verdict.is_none())
 }
 
 async fn run_file(file: &Path, database: Database, tally: &mut Tally) -> Result<(), Failure> {
@@ -76,14 +110,19 @@ async fn run_file(file: &Path, database: Database, tally: &mut Tally) -> Result<
         runner.with_hash_threshold(is_hashed.into());
         *connection.expected.lock().unwrap_or_else(PoisonError::into_inner) =
             Expected { letters, is_hashed };
+        let query = u64::from(matches!(record, Record::Query { .. }));
         match runner.run_async(record).await {
-            Ok(RecordOutput::Nothing) => {}
-            Ok(_) => tally.passed += 1,
+            Ok(RecordOutput::Nothing) => continue,
+            Ok(_) => {
+                (tally.passed, tally.queries_passed) =
+                    (tally.passed + 1, tally.queries_passed + query)
+            }
             Err(failure) => {
                 eprintln!("{}", failure.display(false));
                 tally.failed += 1;
             }
         }
+        tally.queries += query;
     }
     Ok(())
 }

@@ -1,19 +1,24 @@
 //! `hindsql sql`.
 
-use std::io::{BufRead, IsTerminal};
+use std::io::IsTerminal;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use hindsql::{Database, Options, Output, Statement};
+use hindsql::{Database, Options};
 
-use crate::Failure;
-use crate::output::{self, Format};
+use crate::output::{Format, Printing};
+use crate::running::{report, run_script};
+use crate::{Failure, shell};
+
+const SHOWN_ROWS: usize = 40;
 
 #[derive(Default, clap::Args)]
 #[command(after_help = "Examples:
   hindsql sql -c \"SELECT count(*) FROM 'orders/*.parquet'\"
+  hindsql sql --format csv -c \"SUMMARIZE 'export.csv'\" > summary.csv
+  hindsql sql --db shop < load.sql
   hindsql sql --db shop -c \"REFRESH SNAPSHOT customers_history\"")]
 pub(crate) struct Arguments {
     /// The database's folder, created if missing [default: in memory]
@@ -34,6 +39,9 @@ pub(crate) struct Arguments {
     /// How to print rows
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// How many rows of a table to show on a terminal [default: 40]
+    #[arg(long, value_name = "N")]
+    max_rows: Option<usize>,
     /// How many threads to use [default: one a core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
@@ -45,10 +53,7 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let script = match (arguments.sql, &arguments.file) {
         (Some(sql), _) => Some(sql),
-        (None, Some(file)) => Some(
-            std::fs::read_to_string(file)
-                .map_err(|cause| format!("cannot read {}: {cause}", file.display()))?,
-        ),
+        (None, Some(file)) => Some(read_script(file)?),
         (None, None) if std::io::stdin().is_terminal() => None,
         (None, None) => Some(
             std::io::read_to_string(std::io::stdin())
@@ -68,40 +73,24 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         Some(folder) => Database::open(folder, options)?,
         None => Database::in_memory(options)?,
     };
-    match script {
-        Some(script) => {
-            run_script(&database, script.trim_start_matches('\u{feff}'), arguments.format).await?
+    let printing =
+        Printing { format: arguments.format, most_rows: arguments.max_rows.unwrap_or(SHOWN_ROWS) };
+    let Some(script) = script else {
+        return shell::run(database, printing).await.map(|()| ExitCode::SUCCESS);
+    };
+    let script = script.trim_start_matches('\u{feff}');
+    match run_script(&database, script, printing).await {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(error) if error.is::<hindsql::Error>() => {
+            report(&error, script);
+            Ok(ExitCode::FAILURE)
         }
-        None => converse(&database, arguments.format).await?,
+        Err(error) => Err(error),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
-async fn run_script(database: &Database, script: &str, format: Format) -> Result<(), Failure> {
-    for statement in Statement::parse_all(script) {
-        if let Output::Rows(rows) = database.execute(&statement?).await? {
-            output::print(rows, format).await?;
-        }
-    }
-    Ok(())
-}
-
-/// Runs what is typed, each time that a line ends with a semicolon.
-async fn converse(database: &Database, format: Format) -> Result<(), Failure> {
-    eprintln!(
-        "hindsql {}. End a statement with ; and leave with Ctrl-D.",
-        env!("CARGO_PKG_VERSION")
-    );
-    let mut typed = String::new();
-    loop {
-        eprint!("{}", if typed.is_empty() { "hindsql> " } else { "      .. " });
-        if std::io::stdin().lock().read_line(&mut typed)? == 0 {
-            eprintln!();
-            return Ok(());
-        }
-        if typed.trim().is_empty() || typed.trim_end().ends_with(';') {
-            let outcome = run_script(database, &std::mem::take(&mut typed), format).await;
-            outcome.unwrap_or_else(|error| eprintln!("error: {error}"));
-        }
-    }
+pub(crate) fn read_script(file: &Path) -> Result<String, Failure> {
+    let script = std::fs::read_to_string(file)
+        .map_err(|cause| format!("cannot read {}: {cause}", file.display()))?;
+    Ok(script.trim_start_matches('\u{feff}').to_owned())
 }

@@ -104,11 +104,11 @@ query T\nSELECT 7 / 2\n----\n3\n";
 fn each_format_prints_each_result() {
     let sql = "CREATE TABLE t AS SELECT 'a|b,c' AS s, NULL AS n, 'NaN'::DOUBLE AS x, [1.50] AS l; FROM t; SELECT s FROM t WHERE false";
     let expected = [
-        ("csv", "s,n,x,l\n\"a|b,c\",,NaN,[1.50]\ns\n"),
+        ("csv", "s,n,x,l\n\"a|b,c\",,nan,[1.50]\ns\n"),
         ("json", "[{\"s\":\"a|b,c\",\"n\":null,\"x\":\"NaN\",\"l\":[1.50]}]\n[]\n"),
         (
             "markdown",
-            "| s | n | x | l |\n| --- | --- | --- | --- |\n| a\\|b,c | NULL | NaN | \\[1.50] |\n\n| s |\n| --- |\n\n",
+            "| s | n | x | l |\n| --- | --- | --- | --- |\n| a\\|b,c | NULL | nan | \\[1.50] |\n\n| s |\n| --- |\n\n",
         ),
     ];
     for (format, output) in expected {
@@ -155,7 +155,7 @@ fn a_stored_path_means_the_same_file_from_any_directory() {
 fn bad_input_gives_one_error_and_leaves_every_file_as_it_was() {
     let folder = tempfile::tempdir().unwrap();
     let here = folder.path();
-    let create = "COPY (SELECT value AS id FROM generate_series(1, 50000)) TO 'good.parquet';
+    let create = "COPY (SELECT value AS id FROM generate_series(1, 50000) series(value)) TO 'good.parquet';
         CREATE SNAPSHOT s WITH (unique_key = 'id', strategy = 'check', check_cols = 'all', hard_deletes = 'invalidate')
         AS SELECT 0 AS id";
     run(here, "db", create);
