@@ -150,7 +150,10 @@ impl Blocks {
             && let Some(block) = self.next(|text| memchr::memrchr(b'\n', text).map(|at| at + 1))?
         {
             match memchr::memchr_iter(b'\n', &block.bytes).nth(lines - 1) {
-                Some(last) => return Ok(self.put_back(&block, last + 1)),
+                Some(last) => {
+                    self.put_back(&block, last + 1);
+                    break;
+                }
                 None => lines -= count_lines(&block.bytes),
             }
         }

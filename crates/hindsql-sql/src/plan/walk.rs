@@ -62,7 +62,10 @@ pub(super) fn for_each_expression(
     tree: &mut impl VisitMut,
     mut visit: impl FnMut(&mut Expr),
 ) -> Result<()> {
-    let visit = &mut |part: &mut Expr| Ok(visit(part));
+    let visit = &mut |part: &mut Expr| {
+        visit(part);
+        Ok(())
+    };
     walk(tree, &mut Expressions { visit, is_after: false, queries: None })
 }
 

@@ -21,7 +21,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{EmptyRecordBatchStream, ExecutionPlan};
 use futures::{StreamExt, TryStreamExt, stream};
-use hindsql_store::{same_name, suggest};
+use hindsql_store::{IdSource, RandomIds, same_name, suggest};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{CopyOptions, STAGED, write_file};
@@ -150,7 +150,7 @@ pub(super) async fn write(
     let (tree, schema) = (staged.path().join("new"), Arc::new(schema.project(&kept)?));
     fs::create_dir(&tree)?;
     let number = if options.existing == Existing::Append {
-        uuid::Uuid::new_v4().to_string()
+        RandomIds.next_id().to_string()
     } else {
         "0".to_owned()
     };

@@ -99,12 +99,7 @@ impl Layout {
         if let Some(open) = split.unclosed.filter(|&open| open < leading_bytes) {
             return Err(block.error_at(&path, open, UNCLOSED));
         }
-        let width = records[titles..]
-            .iter()
-            .map(|record| filled_width(record))
-            .max()
-            .unwrap_or(0)
-            .min(first.len());
+        let width = records[titles..].iter().map(filled_width).max().unwrap_or(0).min(first.len());
         let header: Vec<_> = match has_header {
             true => first[..width].iter().map(|cell| cell.trim()).collect(),
             false => vec![""; first.len()],

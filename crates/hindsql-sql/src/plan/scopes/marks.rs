@@ -81,7 +81,8 @@ impl Marker {
             }
             SetExpr::Values(_) if !self.fill_a_table => wrap(body, VALUES, |_| {}),
             SetExpr::Select(select) => {
-                if self.hides_columns || needs_scope(select, &mut None)? {
+                let is_marked = self.hides_columns || needs_scope(select, &mut None)?;
+                if is_marked {
                     wrap(body, SELECT, |_| {});
                 }
             }
