@@ -18,6 +18,7 @@ mod session;
 mod settings;
 pub mod text;
 
+pub use hindsql_exec::ROWS_SCANNED;
 pub use files::{CopyOptions, copy_to};
 pub use parse::{
     Alteration, ColumnDefinition, Engine, Existing, Insert, Merge, ObjectKind, Placement, Script,

@@ -11,7 +11,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
 use crate::functions;
-use crate::plan::{JoinWaits, Operators, Subqueries, optimizer_rules};
+use crate::plan::{Operators, Subqueries, optimizer_rules};
 use crate::settings::{FINAL, check_hint, flag};
 
 extensions_options! {
@@ -43,14 +43,12 @@ pub fn new_session(database: &str, runtime: Arc<RuntimeEnv>, threads: usize) -> 
     // It skips rows that `min(a), max(b + 1)` needs.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     options.execution.time_zone = Some("UTC".to_owned());
-    // Spark's timestamps would overflow nanoseconds, silently, after 2262.
-    options.execution.parquet.coerce_int96 = Some("us".to_owned());
 
     let mut builder = SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime)
         .with_optimizer_rules(optimizer_rules())
-        .with_physical_optimizer_rule(Arc::new(JoinWaits))
+        .with_physical_optimizer_rules(hindsql_exec::physical_rules())
         .with_default_features();
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(Operators));
     builder.analyzer_rules().get_or_insert_default().push(Arc::new(Subqueries));

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, StringArray, UInt32Array, UInt64Array, new_null_array,
 };
-use datafusion::arrow::compute::{cast, concat, take};
-use datafusion::arrow::datatypes::{DataType, Field, UInt64Type};
+use datafusion::arrow::compute::{cast, concat, max, min, take};
+use datafusion::arrow::datatypes::{DataType, Field, Float64Type, UInt64Type};
 use datafusion::error::Result;
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
@@ -20,11 +20,14 @@ use serde_json::value::RawValue;
 use crate::stats::{self, FileStats};
 use crate::{DataFile, types};
 
-/// One column's, in its logical type.
+/// One column's bounds in each of some zones, in its logical type.
 #[derive(Debug, Clone)]
-pub(crate) struct Zones {
+pub struct Zones {
+    /// No value is less.
     pub least: ArrayRef,
+    /// No value is greater.
     pub greatest: ArrayRef,
+    /// How many are NULL.
     pub nulls: ArrayRef,
 }
 
@@ -51,7 +54,7 @@ impl KnownZones {
 
 impl Zones {
     /// The one zone of a file, from the log.
-    pub fn of_file(file: &DataFile, field: &Field) -> Self {
+    pub(crate) fn of_file(file: &DataFile, field: &Field) -> Self {
         file.parsed.file_zones.get(field, 1, || {
             let stats: FileStats = serde_json::from_str(&file.add.stats).ok()?;
             let bound = |bound: Option<&RawValue>| {
@@ -69,7 +72,7 @@ impl Zones {
 
     /// A zone for each of `ranges`, which is always the same list for one file. Each has the bounds
     /// of the page that holds it, or else of its row group.
-    pub fn within_file(
+    pub(crate) fn within_file(
         (file, footer): (&DataFile, &ArrowReaderMetadata),
         ranges: &[(usize, Range<u32>)],
         field: &Field,
@@ -139,13 +142,20 @@ impl Zones {
     }
 
     /// The zones of each of `parts`, one after another.
-    pub fn joined(parts: &[Self]) -> Result<Self> {
+    pub(crate) fn joined(parts: &[Self]) -> Result<Self> {
         let join = |at: usize| concat(&parts.iter().map(|p| p.arrays()[at]).collect::<Vec<_>>());
         Ok(Self { least: join(0)?, greatest: join(1)?, nulls: join(2)? })
     }
 
+    /// How many whole numbers lie between the least and the greatest known bound of some integers.
+    pub fn span(parts: &[Self]) -> Option<f64> {
+        let all = Self::joined(parts).ok()?;
+        let numbers = |bounds: &ArrayRef| Some(cast(bounds, &DataType::Float64).ok()?.as_primitive::<Float64Type>().clone());
+        Some(max(&numbers(&all.greatest)?)? - min(&numbers(&all.least)?)? + 1.0)
+    }
+
     /// The least and then the greatest value of one zone, if both are known and it holds no NULL.
-    pub fn span_without_nulls(&self) -> Option<ArrayRef> {
+    pub(crate) fn span_without_nulls(&self) -> Option<ArrayRef> {
         let is_known = self.arrays().iter().all(|array| array.is_valid(0));
         let has_no_nulls = is_known && self.nulls.as_primitive::<UInt64Type>().value(0) == 0;
         has_no_nulls.then(|| concat(&[&self.least, &self.greatest]).ok())?

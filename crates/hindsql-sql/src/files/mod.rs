@@ -25,6 +25,7 @@ use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use futures::{Stream, TryStreamExt};
+use hindsql_exec::ParquetFiles;
 use hindsql_store::{same_name, tasks};
 pub(crate) use options::{Items, Options, items_of};
 pub(crate) use paths::Found;
@@ -147,7 +148,10 @@ impl FileSet {
             session.config().target_partitions(),
         );
         let source = match format {
-            Format::Parquet => Source::Parquet(parquet::open(paths, options, workers).await?),
+            Format::Parquet => {
+options.finish()?;
+Source::Parquet(ParquetFiles::open(paths, workers).await?)
+}
             Format::Csv => Source::Text(csv::open(paths, options, mentions, workers).await?),
             Format::Json => Source::Text(json::open(paths, options, workers).await?),
         };

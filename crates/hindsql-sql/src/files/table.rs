@@ -16,8 +16,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-
-use super::parquet::ParquetFiles;
+use hindsql_exec::ParquetFiles;
+use hindsql_store::cannot_fail;
 
 /// Some columns of some rows, and how many rows those are.
 pub(super) type Columns = (Vec<ArrayRef>, usize);
@@ -88,12 +88,8 @@ impl FileTable {
             && used.iter().all(|column| self.of_paths.column_by_name(&column.name).is_some())
     }
 
-    /// The files that `filters` let through, each with what its path gives.
-    fn chosen(
-        &self,
-        session: &dyn Session,
-        filters: &[Expr],
-    ) -> Result<Vec<(usize, Vec<ScalarValue>)>> {
+    /// The files that `filters` let through.
+    fn chosen(&self, session: &dyn Session, filters: &[Expr]) -> Result<Vec<usize>> {
         let (mut files, named): (Vec<_>, _) =
             ((0..self.of_paths.num_rows()).collect(), DFSchema::try_from(self.of_paths.schema())?);
         for filter in filters.iter().filter(|filter| self.is_about_paths(filter)) {
@@ -108,14 +104,7 @@ impl FileTable {
                 });
             }
         }
-        let values = |file| {
-            self.of_paths
-                .columns()
-                .iter()
-                .map(|column| ScalarValue::try_from_array(column, file))
-                .collect::<Result<_>>()
-        };
-        files.into_iter().map(|file| Ok((file, values(file)?))).collect()
+        Ok(files)
     }
 }
 
@@ -129,16 +118,13 @@ impl TableProvider for FileTable {
         TableType::Base
     }
 
-    // Other filters reach a Parquet scan through the physical optimizer.
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        use TableProviderFilterPushDown::{Inexact, Unsupported};
-        Ok(filters
-            .iter()
-            .map(|filter| if self.is_about_paths(filter) { Inexact } else { Unsupported })
-            .collect())
+        use TableProviderFilterPushDown::{Exact, Inexact};
+        let is_applied = |filter| matches!(self.source, Source::Parquet(_)) && cannot_fail(filter);
+        Ok(filters.iter().map(|filter| if is_applied(filter) { Exact } else { Inexact }).collect())
     }
 
     async fn scan(
@@ -155,24 +141,27 @@ impl TableProvider for FileTable {
         if files.is_empty() {
             return Ok(Arc::new(datafusion::physical_plan::empty::EmptyExec::new(schema)));
         }
-        // In the order given, which decides ties in a replacing table.
-        let groups = files.chunks(files.len().div_ceil(session.config().target_partitions()));
+        // The first rows of a file are what someone who asks for a few of them expects.
+        let is_peek = limit.is_some() && filters.is_empty();
+        let workers = if is_peek { 1 } else { session.config().target_partitions() };
         match &self.source {
             Source::Parquet(parquet) => {
-                parquet.scan(session, groups.collect(), self.of_paths.schema(), wanted, limit).await
+                parquet.scan(session, (&files, &self.of_paths), wanted, filters, workers)
             }
             Source::Text(text) => {
                 let partition = |files: &[_]| {
                     Arc::new(TextPartition {
                         text: Arc::clone(text),
                         files: files.to_vec(),
+of_paths: self.of_paths.clone(),
                         wanted: wanted.clone(),
                         schema: Arc::clone(&schema),
                     }) as _
                 };
                 Ok(Arc::new(StreamingTableExec::try_new(
                     Arc::clone(&schema),
-                    groups.map(partition).collect(),
+                    // In the order given, which decides ties in a replacing table.
+files.chunks(files.len().div_ceil(workers)).map(partition).collect(),
                     None,
                     [],
                     false,
@@ -186,7 +175,8 @@ impl TableProvider for FileTable {
 #[derive(Debug, Clone)]
 struct TextPartition {
     text: Arc<dyn TextFiles>,
-    files: Vec<(usize, Vec<ScalarValue>)>,
+    files: Vec<usize>,
+    of_paths: RecordBatch,
     wanted: Vec<usize>,
     schema: SchemaRef,
 }
@@ -197,10 +187,12 @@ impl PartitionStream for TextPartition {
     }
 
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let (Self { text, files, wanted, schema }, workers) =
+        let (Self { text, files, of_paths, wanted, schema }, workers) =
             (self.clone(), context.session_config().target_partitions());
         let stored = text.schema().fields().len();
-        let read = move |(file, of_path): (usize, Vec<ScalarValue>)| {
+        let read = move |file: usize| {
+            let of_path = of_paths.columns().iter().map(|values| ScalarValue::try_from_array(values, file));
+            let of_path: Vec<_> = of_path.collect::<Result<_>>()?;
             let (wanted, schema) = (wanted.clone(), Arc::clone(&schema));
             let own = wanted.iter().copied().filter(|&column| column < stored).collect();
             let complete = move |(own, rows): Columns| {

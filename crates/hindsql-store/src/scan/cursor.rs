@@ -8,11 +8,10 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr_common::physical_expr::snapshot_generation;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 
 use super::exec::Slice;
-use super::{Filter, Pruner, Reading};
+use super::{DynamicPruner, Filter, Pruner, Reading};
 use crate::read::Batches;
 use crate::sorted::PAGE_ROWS;
 use crate::{FileReader, RowId, Rows};
@@ -22,20 +21,13 @@ const PROBED_ROWS: usize = 4 * PAGE_ROWS;
 pub(super) struct Cursor {
     reading: Arc<Reading>,
     slices: std::vec::IntoIter<Slice>,
-    dynamic: Option<Dynamic>,
+    dynamic: Option<DynamicPruner>,
     batch_rows: usize,
     file: Option<OpenFile>,
     group: Option<OpenGroup>,
     row_groups_read: Count,
     row_groups_pruned: Count,
     rows_decoded: Count,
-}
-
-/// Filters that tighten while the query runs, as they last stood.
-struct Dynamic {
-    filter: Arc<dyn PhysicalExpr>,
-    generation: Option<u64>,
-    pruner: Option<Pruner>,
 }
 
 struct OpenFile {
@@ -87,9 +79,9 @@ impl Cursor {
     ) -> Self {
         let counter = |name| MetricBuilder::new(metrics).counter(name, partition);
         Self {
-            reading,
             slices: slices.into_iter(),
-            dynamic: dynamic.map(|filter| Dynamic { filter, generation: None, pruner: None }),
+            dynamic: dynamic.map(|filter| DynamicPruner::new(filter, Arc::clone(&reading.output))),
+reading,
             batch_rows,
             file: None,
             group: None,
@@ -118,7 +110,6 @@ impl Cursor {
             }
             // A selective filter could otherwise hold the thread for the whole scan.
             tokio::task::coop::consume_budget().await;
-            self.update_dynamic();
             if let Some(group) = self.file.as_mut().and_then(|file| file.groups.next()) {
                 self.open_group(group).await?;
             } else if let Some(slice) = self.slices.next() {
@@ -129,18 +120,10 @@ impl Cursor {
         }
     }
 
-    fn update_dynamic(&mut self) {
-        let Some(dynamic) = &mut self.dynamic else { return };
-        let generation = Some(snapshot_generation(&dynamic.filter));
-        if std::mem::replace(&mut dynamic.generation, generation) != generation {
-            dynamic.pruner = Pruner::new(&dynamic.filter, &self.reading.output);
-        }
-    }
-
     async fn open_file(&mut self, slice: Slice) -> Result<()> {
         let source = &self.reading.source;
         let file = &source.state.files[slice.file as usize];
-        let dynamic = self.dynamic.as_ref().and_then(|dynamic| dynamic.pruner.as_ref());
+        let dynamic = self.dynamic.as_mut().and_then(DynamicPruner::current);
         if dynamic.is_some_and(|pruner| pruner.files(&[file]) == [false]) {
             return Ok(());
         }
@@ -159,9 +142,11 @@ impl Cursor {
 
     async fn open_group(&mut self, group: usize) -> Result<()> {
         let Some(file) = &mut self.file else { return Ok(()) };
-        if let Some(dynamic) = self.dynamic.as_ref().filter(|d| d.generation != file.generation) {
-            file.generation = dynamic.generation;
-            file.prune(dynamic.pruner.as_ref()).await?;
+        if let Some(dynamic) = &mut self.dynamic {
+            let pruner = dynamic.current().cloned();
+            if std::mem::replace(&mut file.generation, dynamic.generation()) != dynamic.generation() {
+                file.prune(pruner.as_ref()).await?;
+            }
         }
         let mut ranges = file.ranges(group);
         if ranges.is_empty() {

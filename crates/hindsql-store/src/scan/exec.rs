@@ -24,9 +24,9 @@ use datafusion::physical_plan::{
 };
 use futures::{TryStreamExt, stream};
 
-use super::Reading;
+use super::{DynamicPruner, Reading};
 use super::cursor::Cursor;
-use crate::DataFile;
+use crate::{DataFile, Zones};
 use crate::write::ROW_GROUP_ROWS;
 
 /// DataFusion's own guess at a filter, by which it chooses a join's sides.
@@ -82,6 +82,25 @@ impl ScanExec {
             properties: Arc::new(properties),
             metrics: ExecutionPlanMetricsSet::new(),
         }
+    }
+
+    /// The same scan, which may skip what `filter` has ruled out by the time it gets there.
+    #[must_use]
+    pub fn pruned_by(&self, filter: Arc<dyn PhysicalExpr>) -> Self {
+        let mut scan = self.clone();
+        scan.dynamic_filters.push(filter);
+        scan
+    }
+
+    /// How many rows the table has, whatever the filters.
+    pub fn rows_in_table(&self) -> u64 {
+        self.reading.source.state.public_files().map(|file| file.live_rows()).sum()
+    }
+
+    /// The [`Zones::span`] of one of the returned columns.
+    pub fn span_of(&self, column: usize) -> Option<f64> {
+        let field = Some(self.reading.output.field(column)).filter(|field| field.data_type().is_integer())?;
+        Zones::span(&self.data_files().map(|file| Zones::of_file(file, field)).collect::<Vec<_>>())
     }
 
     fn data_files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
@@ -142,14 +161,7 @@ impl ExecutionPlan for ScanExec {
         config: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
         let mut scan = self.clone();
-        // The provider has seen the first phase's filters. Of the others, that of `min` and `max` can
-        // rule out rows that another aggregate needs, and cannot be told from a join's.
-        if phase == FilterPushdownPhase::Post
-            && !config.optimizer.enable_aggregate_dynamic_filter_pushdown
-        {
-            scan.dynamic_filters
-                .extend(pushed.parent_filters.iter().map(|parent| Arc::clone(&parent.filter)));
-        }
+        scan.dynamic_filters.extend(DynamicPruner::usable(phase, &pushed, config));
         let unapplied = vec![PushedDown::No; pushed.parent_filters.len()];
         Ok(FilterPushdownPropagation::with_parent_pushdown_result(unapplied)
             .with_updated_node(Arc::new(scan)))

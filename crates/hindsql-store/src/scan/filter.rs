@@ -16,7 +16,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use crate::ROW_ID;
 
 /// Whether `filter` only compares stored columns and constants.
-pub(super) fn cannot_fail(filter: &Expr) -> bool {
+pub fn cannot_fail(filter: &Expr) -> bool {
     use Operator::*;
     let may_fail = |part: &Expr| {
         Ok(match part {
@@ -48,8 +48,10 @@ pub(super) fn is_constant_under(filter: &Expr, column: &str) -> bool {
 
 /// Conditions that must all hold. It applies to any batch that starts with its columns.
 #[derive(Debug)]
-pub(super) struct Filter {
+pub struct Filter {
+    /// All of them, for `EXPLAIN`.
     pub whole: Expr,
+    /// The columns that they use, in the table's order.
     pub columns: SchemaRef,
     short_texts: Vec<ShortTexts>,
     rest: Option<Arc<dyn PhysicalExpr>>,

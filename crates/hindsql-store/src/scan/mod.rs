@@ -16,14 +16,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{DFSchema, project_schema};
+use datafusion::common::project_schema;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_plan::ExecutionPlan;
 pub use exec::ScanExec;
-use filter::{Filter, cannot_fail};
-use pruning::Pruner;
+pub use filter::{Filter, cannot_fail};
+pub use pruning::{DynamicPruner, Pruner};
 
 use crate::{Table, TableState};
 
@@ -123,12 +122,7 @@ impl TableProvider for TableScan {
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let named = DFSchema::try_from(Arc::clone(&self.schema))?;
-        // A filter that cannot be planned alone, such as one with a subquery, just prunes nothing.
-        let plannable = filters
-            .iter()
-            .filter_map(|filter| session.create_physical_expr(filter.clone(), &named).ok());
-        let pruner = conjunction_opt(plannable).and_then(|all| Pruner::new(&all, &self.schema));
+        let pruner = Pruner::plan(session, &self.schema, filters)?;
 
         let files =
             (0..).zip(&self.state.files).filter(|(_, f)| self.with_retired || !f.is_private());

@@ -55,6 +55,11 @@ pub fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
+/// [`strict_cast`], with the fields of structs matched by name in any case.
+pub fn cast_by_name(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    convert(array, to, &|leaf, to| strict_cast(leaf, to))
+}
+
 /// An array of a logical type, in that type's stored form.
 pub(crate) fn to_stored(array: &ArrayRef, stored: &DataType) -> Result<ArrayRef> {
     convert(array, stored, &|leaf, to| match leaf.data_type() {

@@ -11,7 +11,7 @@ mod widen;
 
 use std::sync::Arc;
 
-pub use convert::{cast_exactly, strict_cast, text_at};
+pub use convert::{cast_by_name, cast_exactly, strict_cast, text_at};
 pub(crate) use convert::{from_stored, map_leaves, to_stored};
 use datafusion::arrow::datatypes::{
     DECIMAL128_MAX_PRECISION, DataType, Field, Fields, IntervalUnit, TimeUnit,

@@ -57,8 +57,9 @@ impl QueryLog {
             if node.children().is_empty() {
                 let size = StatisticsContext::new().compute(&**node, &StatisticsArgs::new());
                 let size = size.ok().and_then(|size| size.num_rows.get_value().copied());
-                progress.rows_read +=
-                    node.metrics().and_then(|metrics| metrics.output_rows()).unwrap_or(0) as u64;
+                let metrics = node.metrics().unwrap_or_default();
+                let scanned = metrics.sum_by_name(hindsql_sql::ROWS_SCANNED).map(|rows| rows.as_usize());
+                progress.rows_read += scanned.or(metrics.output_rows()).unwrap_or(0) as u64;
                 progress.rows_to_read = progress
                     .rows_to_read
                     .zip(size)

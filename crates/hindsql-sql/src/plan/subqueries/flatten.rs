@@ -41,6 +41,25 @@ fn filtered(plan: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
     Filter::try_new(condition, Arc::new(plan)).map(LogicalPlan::Filter)
 }
 
+/// The `columns` that hold the results of `aggregate`, or what each gives for no rows.
+pub(super) fn or_when_empty(aggregate: &Aggregate, columns: &[Column]) -> Result<Vec<Expr>> {
+        let mut results = Vec::new();
+        for ((call, value), field) in
+            aggregate.aggr_expr.iter().zip(values(columns)).zip(aggregate.schema.fields())
+        {
+            let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
+                return not_impl_err!(
+                    "{call} cannot stand in a subquery that uses the outer query's columns"
+                );
+            };
+            results.push(match call.func.default_value(field.data_type())? {
+                none if none.is_null() => value,
+                empty => when(value.clone().is_null(), lit(empty)).otherwise(value)?,
+            });
+        }
+Ok(results)
+}
+
 impl Keys<'_> {
     pub(super) fn flatten(&self, plan: &LogicalPlan) -> Result<Keyed> {
         if !is_correlated(plan) {
@@ -159,20 +178,7 @@ impl Keys<'_> {
         // Without GROUP BY there is a row even for a key that has none to aggregate.
         let all = self.rows()?;
         let plan = join((all.plan, plan), JoinType::Left, values(&all.keys).zip(keys))?;
-        let mut results = Vec::new();
-        for ((call, value), field) in
-            aggregate.aggr_expr.iter().zip(values(&call_names)).zip(aggregate.schema.fields())
-        {
-            let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
-                return not_impl_err!(
-                    "{call} cannot stand in a subquery that uses the outer query's columns"
-                );
-            };
-            results.push(match call.func.default_value(field.data_type())? {
-                none if none.is_null() => value,
-                empty => when(value.clone().is_null(), lit(empty)).otherwise(value)?,
-            });
-        }
+        let results = or_when_empty(aggregate, &call_names)?;
         Ok(Keyed { plan: renamed(plan, results, &aggregate.schema, &all.keys)?, ..all })
     }
 

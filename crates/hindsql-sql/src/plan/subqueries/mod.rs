@@ -16,6 +16,7 @@
 //! ```
 
 mod flatten;
+mod grouped;
 mod keys;
 mod value;
 

@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
     not, scalar_subquery, when,
 };
 
+use super::grouped::Grouped;
 use super::keys::{Keyed, Keys, Names, distinct, join, outer_columns};
 use super::{must_replace, project};
 use crate::functions::only_row;
@@ -119,6 +120,11 @@ impl<'a> Outer<'a> {
     }
 
     fn scalar(&mut self, subquery: &LogicalPlan) -> Result<Expr> {
+        if let Some(grouped) = Grouped::of(subquery, self.rows.schema(), self.names)? {
+            let outer = LogicalPlanBuilder::new(std::mem::take(&mut self.extended));
+            self.extended = outer.join_on(grouped.rows, JoinType::Left, grouped.equalities)?.build()?;
+            return Ok(grouped.value);
+        }
         let value = only_column(subquery)?;
         let calls = vec![first_value(value, Vec::new()), count(lit(1))];
         Ok(only_row(self.aggregated(self.keyed(subquery)?, calls)?))

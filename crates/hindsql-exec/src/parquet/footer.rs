@@ -1,44 +1,37 @@
-//! One Parquet file's footer, checked, and reading the file through it.
+//! One Parquet file's footer, checked.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::datasource::file_format::parquet::{Int96Coercer, transform_schema_to_view};
-use datafusion::error::Result;
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use parquet::arrow::arrow_reader::ArrowReaderOptions;
-use parquet::arrow::async_reader::AsyncFileReader;
+use datafusion::error::{DataFusionError, Result};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::LogicalType;
 use parquet::file::metadata::{FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader};
+use parquet::schema::types::{SchemaDescriptor, TypePtr};
 
+use super::chunk::read_at;
 use super::thrift::without_private_fields;
 
 #[derive(Debug)]
 pub(super) struct Footer {
     pub path: PathBuf,
     pub bytes: u64,
-    pub metadata: Arc<ParquetMetaData>,
+    pub metadata: ParquetMetaData,
     pub schema: Schema,
+    pub columns: Vec<StoredColumn>,
     pub rows: usize,
 }
 
-fn read_range(file: &mut File, range: Range<u64>) -> std::io::Result<Bytes> {
-    let length = range.end.saturating_sub(range.start);
-    if range.end > file.metadata()?.len() {
-        return Err(std::io::ErrorKind::UnexpectedEof.into());
-    }
-    let mut bytes = Vec::with_capacity(length as usize);
-    file.seek(SeekFrom::Start(range.start))?;
-    file.take(length).read_to_end(&mut bytes)?;
-    Ok(bytes.into())
+/// Where one of a file's top-level columns is.
+#[derive(Debug)]
+pub(super) struct StoredColumn {
+    pub root: TypePtr,
+    pub leaves: Range<usize>,
 }
 
 impl Footer {
@@ -47,24 +40,24 @@ impl Footer {
             exec_datafusion_err!(
                 "cannot read {} as Parquet ({}); it may be cut short, or still being written: export it again",
                 path.display(),
-                cause.find_root().message().trim_start_matches("Parquet error: ")
+                reason(&cause)
             )
         })
     }
 
     fn decode(path: &Path) -> Result<Self> {
         const TAIL: u64 = 8;
-        let mut file = File::open(path)?;
+        let file = File::open(path)?;
         let bytes = file.metadata()?.len();
         let tail =
-            FooterTail::try_from(&read_range(&mut file, bytes.saturating_sub(TAIL)..bytes)?[..])?;
+            FooterTail::try_from(&read_at(&file, bytes.saturating_sub(TAIL), TAIL as usize)?[..])?;
         let Some(start) = (bytes - TAIL)
             .checked_sub(tail.metadata_length() as u64)
             .filter(|_| !tail.is_encrypted_footer())
         else {
             return exec_err!("its footer is encrypted, or longer than the file");
         };
-        let footer = read_range(&mut file, start..bytes - TAIL)?;
+        let footer = read_at(&file, start, tail.metadata_length())?;
         let metadata = ParquetMetaDataReader::decode_metadata(&footer).or_else(|cause| {
             without_private_fields(&footer)
                 .map_or(Err(cause), |plain| ParquetMetaDataReader::decode_metadata(&plain))
@@ -80,25 +73,54 @@ impl Footer {
             Int96Coercer::new(columns, &schema, &TimeUnit::Microsecond).coerce().unwrap_or(schema);
         let schema =
             Schema::new(schema.fields().iter().map(as_parquet_means_it).collect::<Vec<_>>());
+        let columns = stored_columns(columns);
+        if columns.len() != schema.fields().len() {
+ return exec_err!("its columns are laid out in a way that the format does not allow");
+}
         Ok(Self {
             path: path.to_owned(),
             bytes,
-            metadata: Arc::new(metadata),
+            metadata,
+ columns,
             schema: transform_schema_to_view(&schema),
             rows,
         })
     }
 
-    pub fn uuid_columns(&self) -> impl Iterator<Item = &str> {
-        let roots = self.metadata.file_metadata().schema().get_fields().iter();
-        roots
-            .filter(|root| root.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid))
-            .map(|root| root.name())
+    pub fn is_uuid(&self, column: usize) -> bool {
+        self.columns[column].root.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid)
     }
 
-    pub fn reader(&self) -> Result<Box<dyn AsyncFileReader + Send>> {
-        Ok(Box::new(Reader { file: File::open(&self.path)?, metadata: Arc::clone(&self.metadata) }))
+    pub fn rows_in(&self, group: usize) -> usize {
+        self.metadata.row_group(group).num_rows() as usize
     }
+
+    /// The one leaf of a column that is not nested.
+    pub fn flat_leaf(&self, column: usize) -> Option<usize> {
+        let is_flat = !self.schema.field(column).data_type().is_nested();
+        Some(self.columns[column].leaves.start).filter(|_| is_flat && self.columns[column].root.is_primitive())
+    }
+
+    /// `cause`, met while reading the file's pages.
+    pub fn failed(&self, cause: DataFusionError) -> DataFusionError {
+        exec_datafusion_err!("cannot read {}: {}", self.path.display(), reason(&cause))
+    }
+}
+
+fn reason(cause: &DataFusionError) -> String {
+    let message = cause.find_root().message();
+    message.trim_start_matches("Parquet argument error: ").trim_start_matches("Parquet error: ").to_owned()
+}
+
+/// One for each Arrow field: a group with no leaves has none.
+fn stored_columns(schema: &SchemaDescriptor) -> Vec<StoredColumn> {
+    let leaves: Vec<_> = (0..schema.num_columns()).collect();
+    let by_root = leaves.chunk_by(|&a, &b| schema.get_column_root_idx(a) == schema.get_column_root_idx(b));
+    let column = |leaves: &[usize]| StoredColumn {
+        root: schema.get_column_root_ptr(leaves[0]),
+        leaves: leaves[0]..leaves[0] + leaves.len(),
+    };
+    by_root.map(column).collect()
 }
 
 /// Without what only the writer's Arrow schema says: a dictionary, a narrow decimal or a zone.
@@ -150,23 +172,4 @@ fn checked(footer: ParquetMetaData) -> Result<(ParquetMetaData, usize)> {
         *chunk = chunk.clone().into_builder().set_dictionary_page_offset(None).build()?;
     }
     Ok((ParquetMetaData::new(file, groups), total as usize))
-}
-
-/// It reads on the task that decodes, so the bytes are still in that core's cache.
-struct Reader {
-    file: File,
-    metadata: Arc<ParquetMetaData>,
-}
-
-impl AsyncFileReader for Reader {
-    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, parquet::errors::Result<Bytes>> {
-        async move { Ok(read_range(&mut self.file, range)?) }.boxed()
-    }
-
-    fn get_metadata<'a>(
-        &'a mut self,
-        _: Option<&'a ArrowReaderOptions>,
-    ) -> BoxFuture<'a, parquet::errors::Result<Arc<ParquetMetaData>>> {
-        std::future::ready(Ok(Arc::clone(&self.metadata))).boxed()
-    }
 }

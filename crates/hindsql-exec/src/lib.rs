@@ -1,0 +1,19 @@
+//! The parts of a physical plan that are ours rather than DataFusion's. They change how fast a
+//! query runs, and never its answer.
+//!
+//! | To follow | Read |
+//! |---|---|
+//! | A value out of a Parquet file | `parquet` |
+//! | The order and the sides of joins | `joins` |
+//! | A join's keys down to the scans below it | `keys` |
+
+mod joins;
+mod keys;
+mod parquet;
+mod rules;
+
+pub use parquet::{ParquetFiles, ROWS_SCANNED};
+pub use rules::physical_rules;
+
+type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;
+type Expression = std::sync::Arc<dyn datafusion::physical_expr::PhysicalExpr>;

@@ -1,0 +1,64 @@
+//! DataFusion's physical optimizer, with our rules put in.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_optimizer::join_selection::JoinSelection;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+
+use crate::{Plan, joins, keys};
+
+type AnyRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
+#[derive(Debug)]
+struct Rule(&'static str, fn(Plan, &ConfigOptions) -> Result<Plan>);
+
+impl PhysicalOptimizerRule for Rule {
+    fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+        self.1(plan, options)
+    }
+
+    fn name(&self) -> &str {
+        self.0
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// The rules that a session should plan with, in order.
+pub fn physical_rules() -> Vec<AnyRule> {
+    let ours = |name, rewrite| Some(Arc::new(Rule(name, rewrite)) as AnyRule);
+    let replace = |rule: AnyRule| match rule.name() {
+        name if name == JoinSelection::new().name() => ours("join_order", joins::arrange),
+        // Scans have had their filters from the logical plan.
+        name if name == FilterPushdown::new().name() => None,
+        name if name == FilterPushdown::new_post_optimization().name() => {
+            ours("sort_bounds", push_sort_bounds)
+        }
+        _ => Some(rule),
+    };
+    let rules = PhysicalOptimizer::new().rules.into_iter().filter_map(replace);
+    rules.chain(ours("key_filters", keys::add_filters)).collect()
+}
+
+/// Tells scans the worst row that `ORDER BY ... LIMIT` still wants.
+fn push_sort_bounds(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+    // DataFusion follows a column down by its name, and of two would take the first.
+    let repeats_a_name = |node: &Plan| {
+        let (schema, mut names) = (node.schema(), HashSet::new());
+        Ok(!schema.fields().iter().all(|field| names.insert(field.name())))
+    };
+    if plan.exists(repeats_a_name)? {
+        return Ok(plan);
+    }
+    let mut options = options.clone();
+    options.optimizer.enable_join_dynamic_filter_pushdown = false;
+    FilterPushdown::new_post_optimization().optimize(plan, &options)
+}
