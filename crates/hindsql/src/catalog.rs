@@ -71,10 +71,18 @@ fn folder_name(name: &str) -> Result<String> {
 }
 
 fn schema_folder(schema: &str) -> Result<Path> {
-    if same_name(schema, system::SCHEMA) {
+    if system::is_own(schema) {
         return plan_err!("the schema {schema} is the database's own, and can only be queried");
     }
     Ok(Path::parse(folder_name(schema)?)?)
+}
+
+pub(crate) fn is_temporary(table: &Table) -> bool {
+    is_temporary_folder(table.folder())
+}
+
+fn is_temporary_folder(folder: &Path) -> bool {
+    folder.as_ref().starts_with(TEMPORARY_FOLDER)
 }
 
 /// Its presence makes a folder a schema; it holds the name as first spelt.
@@ -116,7 +124,7 @@ impl Catalog {
     }
 
     fn storage_of(&self, folder: &Path) -> &Storage {
-        if folder.as_ref().starts_with(TEMPORARY_FOLDER) { &self.temporary } else { &self.storage }
+        if is_temporary_folder(folder) { &self.temporary } else { &self.storage }
     }
 
     /// Whether `name` is `temp.main.t`, or `temp.t` with no schema of that name.
@@ -143,7 +151,7 @@ impl Catalog {
     pub fn beside(&self, table: &Table, name: &TableName) -> TableName {
         let [database, schema] =
             [TableName::TEMPORARY, DEFAULT_SCHEMA].map(|part| Some(part.to_owned()));
-        match table.folder().as_ref().starts_with(TEMPORARY_FOLDER) {
+        match is_temporary(table) {
             true => TableName { database, schema, ..name.clone() },
             false => name.clone(),
         }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, BooleanArray, Float64Array, ListBuilder, RecordBatch, StringBuilder, StringViewArray,
-    TimestampMillisecondArray, UInt64Array,
+    ArrayRef, BooleanArray, Float64Array, Int32Array, ListBuilder, RecordBatch, StringBuilder,
+    StringViewArray, TimestampMillisecondArray, UInt64Array,
 };
 use datafusion::error::Result;
 
@@ -26,6 +26,20 @@ impl<'a, T> Report<'a, T> {
 
     pub fn text<S: AsRef<str>>(self, name: &'static str, value: impl Fn(&'a T) -> S) -> Self {
         let values = StringViewArray::from_iter_values(self.items.iter().map(value));
+        self.with(name, Arc::new(values))
+    }
+
+    pub fn text_or_null(
+        self,
+        name: &'static str,
+        value: impl Fn(&'a T) -> Option<&'a str>,
+    ) -> Self {
+        let values: StringViewArray = self.items.iter().map(value).collect();
+        self.with(name, Arc::new(values))
+    }
+
+    pub fn integer(self, name: &'static str, value: impl Fn(&'a T) -> Option<i32>) -> Self {
+        let values: Int32Array = self.items.iter().map(value).collect();
         self.with(name, Arc::new(values))
     }
 

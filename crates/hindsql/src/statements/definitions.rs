@@ -8,7 +8,7 @@ use hindsql_sql::{Existing, ObjectKind, SourceQuery, TableName};
 use hindsql_store::{Kind, Table, TableSchema, TableState, Transaction, same_name};
 
 use super::Execution;
-use crate::catalog::DEFAULT_SCHEMA;
+use crate::catalog::{DEFAULT_SCHEMA, is_temporary};
 
 /// A folder to create something in, and its last state.
 pub(super) type Place = (Table, Option<Arc<TableState>>);
@@ -61,6 +61,11 @@ impl Execution {
         let Some((table, base)) = self.claim(name, existing).await? else { return Ok(()) };
         let query = self.to_store(&source);
         let plan = self.relations.plan_view((name, &table), query.clone()).await?;
+        if let Some(source) = self.relations.temporary_read().filter(|_| !is_temporary(&table)) {
+            return plan_err!(
+                "the view {name} would outlive {source}, which is temporary; use CREATE TEMP VIEW"
+            );
+        }
         let schema = Arc::new(TableSchema::for_rows(plan.schema().as_arrow())?);
         let mut transaction =
             Transaction::create(&table, base, (&name.table, Kind::View), schema, 1);

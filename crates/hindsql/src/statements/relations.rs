@@ -16,11 +16,11 @@ use hindsql_replacing::Definition;
 use hindsql_snapshot::Snapshot;
 use hindsql_sql::{FrontEnd, Reading, TableName, parse_query};
 use hindsql_store::tasks::spawn;
-use hindsql_store::{Kind, StoredQuery, Table, TableScan, same_name};
+use hindsql_store::{Kind, StoredQuery, Table, TableScan};
 use object_store::path::Path;
 use parking_lot::Mutex;
 
-use crate::catalog::{Catalog, Entry};
+use crate::catalog::{Catalog, Entry, is_temporary};
 use crate::stack::polled_with_room;
 use crate::system;
 
@@ -93,6 +93,13 @@ impl Relations {
         self.read.lock().contains(table.folder())
     }
 
+    /// The name of a temporary table or view that a query planned so far reads.
+    pub fn temporary_read(&self) -> Option<String> {
+        let pinned = self.pinned.lock();
+        let read = pinned.values().filter(|entry| self.is_read(&entry.table));
+        read.filter(|entry| is_temporary(&entry.table)).map(|entry| entry.state.name.clone()).min()
+    }
+
     pub async fn plan_stored(&self, query: &StoredQuery) -> Result<LogicalPlan> {
         let front_end = FrontEnd {
             session: &self.session,
@@ -129,12 +136,12 @@ impl Relations {
 #[async_trait]
 impl hindsql_sql::Catalog for Relations {
     async fn table(&self, name: &TableName, reading: Reading) -> Result<Arc<dyn TableProvider>> {
-        if name.schema.as_ref().is_some_and(|schema| same_name(schema, system::SCHEMA)) {
+        if let Some(schema) = name.schema.as_ref().filter(|schema| system::is_own(schema)) {
             self.catalog.check_database(name.database.as_ref())?;
             if reading.as_of.is_some() || reading.version.is_some() {
                 return plan_err!("{name} has only its present state");
             }
-            let rows = system::table(&self.catalog, &name.table).await?;
+            let rows = system::table(&self.catalog, schema, &name.table).await?;
             return Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?));
         }
         let at_home =

@@ -1,6 +1,7 @@
 //! The schema `system`: the database's own state, in tables named as ClickHouse's are. A *part* is
 //! a data file.
 
+mod information_schema;
 mod query_log;
 
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use hindsql_sql::Engine;
-use hindsql_store::{DataFile, FileChanges, Kind, OPTIMIZE, suggest};
+use hindsql_store::{DataFile, FileChanges, Index, Kind, OPTIMIZE, same_name, suggest};
 pub use query_log::Progress;
 pub(crate) use query_log::{Meter, QueryLog, Recording};
 
@@ -17,11 +18,19 @@ use crate::catalog::{Catalog, Entry};
 use crate::engine;
 use crate::report::Report;
 
-pub(crate) const SCHEMA: &str = "system";
+const SCHEMA: &str = "system";
 const TABLES: [&str; 5] = ["merge_tree_settings", "part_log", "parts", "query_log", "tables"];
 
-/// The rows of `system.name` as they are now.
-pub(crate) async fn table(catalog: &Catalog, name: &str) -> Result<RecordBatch> {
+/// Whether `schema` is one of the database's own, which can only be queried.
+pub(crate) fn is_own(schema: &str) -> bool {
+    same_name(schema, SCHEMA) || same_name(schema, information_schema::SCHEMA)
+}
+
+/// The rows of a table in such a schema as they are now.
+pub(crate) async fn table(catalog: &Catalog, schema: &str, name: &str) -> Result<RecordBatch> {
+    if same_name(schema, information_schema::SCHEMA) {
+        return information_schema::table(catalog, name).await;
+    }
     match name.to_lowercase().as_str() {
         "tables" => tables(catalog).await,
         "parts" => parts(catalog).await,
@@ -71,13 +80,14 @@ async fn tables(catalog: &Catalog) -> Result<RecordBatch> {
             (Kind::Table | Kind::Dropped, _) => "Table",
         })
         .text("sorting_key", clause(|engine| engine.order_by.join(", ")))
-        .text(
-            "primary_key",
-            clause(|engine| {
-                if engine.primary_key.is_empty() { &engine.order_by } else { &engine.primary_key }
-                    .join(", ")
-            }),
-        )
+        .text("primary_key", |((_, entry), engine)| match engine {
+            Some(engine) if engine.primary_key.is_empty() => engine.order_by.join(", "),
+            Some(engine) => engine.primary_key.join(", "),
+            None => {
+                let key = entry.state.indexes().into_iter().flatten().find(Index::is_primary);
+                key.map(|key| key.columns.join(", ")).unwrap_or_default()
+            }
+        })
         .text("partition_key", clause(|engine| engine.partition_by.join(", ")))
         .text("version_column", clause(|engine| engine.version.clone().unwrap_or_default()))
         .text("marker_column", clause(|engine| engine.marker.clone().unwrap_or_default()))
