@@ -109,6 +109,9 @@ pub fn set(session: &mut SessionState, name: &str, value: Option<&str>) -> Resul
         ("threads", count) => {
             options.set("datafusion.execution.target_partitions", count.unwrap_or("0"))
         }
+        ("memory_limit" | "max_memory", _) => plan_err!(
+            "the memory limit is fixed when the database is opened; the command takes --memory-limit"
+        ),
         ("timezone", None | Some("utc" | "etc/utc" | "gmt")) => Ok(()),
         ("timezone", _) => {
             plan_err!("the session's time zone is always UTC; convert a time with AT TIME ZONE")

@@ -1,7 +1,7 @@
 //! Casts with DuckDB's meaning, where Arrow's has another.
 //!
 //! - A cast to an integer or a coarser timestamp rounds, in lists and structs too.
-//! - A number cast to a timestamp is seconds since 1970, not the type's ticks.
+//! - A number is not a date or a time, though as ClickHouse's `DateTime` it is seconds since 1970.
 //! - Text is written as results print it. Keys are hashed from such text.
 //! - Text is read with spaces around it, an exponent, or a date's parts unpadded.
 //! - A struct's fields match in any case, where DataFusion would fill them with NULL.
@@ -15,7 +15,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Float64Type, Int64Type, TimeUnit};
-use datafusion::common::{DFSchema, ScalarValue, exec_err};
+use datafusion::common::{DFSchema, ScalarValue, exec_err, plan_err};
 use datafusion::error::Result;
 use datafusion::functions::math::expr_fn::round;
 use datafusion::logical_expr::{Expr, ExprSchemable, lit};
@@ -24,19 +24,36 @@ use hindsql_store::types::{cast_exactly, sql_name, strict_cast, text_at};
 use regex::Regex;
 
 use super::kernels::{kernel, unary};
-use super::times::{is_span, possible_seconds, since_1970, ticks_a_second};
+use super::times::{counts_seconds, is_span, possible_seconds, since_1970, ticks_a_second};
 use crate::{json, text};
 
 /// `value` as `to`, where an operator or a function needs that.
 pub(crate) fn implicit(mut value: Expr, to: &DataType, columns: &DFSchema) -> Result<Expr> {
+    let from = value.get_type(columns)?;
+    if let Some(own) = explicit(&value, &from, to, false)? {
+        return Ok(own);
+    }
     prepare_cast(&mut value, to, columns);
     value.cast_to(to, columns)
 }
 
 /// What replaces a `CAST`, or a `TRY_CAST` if it `tries`, that [`prepare_cast`] cannot put right.
-pub(crate) fn explicit(value: &Expr, from: &DataType, to: &DataType, tries: bool) -> Option<Expr> {
-    if tries && is_number_to_time(from, to) {
-        return Some(since_1970(possible_seconds(value.clone()), to));
+pub(crate) fn explicit(
+    value: &Expr,
+    from: &DataType,
+    to: &DataType,
+    tries: bool,
+) -> Result<Option<Expr>> {
+    if from.is_numeric() && is_time(to) {
+        return match (counts_seconds(to), tries) {
+            (true, true) => Ok(Some(since_1970(possible_seconds(value.clone()), to))),
+            (true, false) => Ok(Some(since_1970(value.clone(), to))),
+            (false, true) => Ok(Some(lit(ScalarValue::try_from(to)?))),
+            (false, false) => plan_err!(
+                "a number cannot be cast to {}; use to_timestamp for seconds since 1970, or strptime for its digits",
+                sql_name(to)
+            ),
+        };
     }
     let differs = match (from, to) {
         (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) => to < from,
@@ -46,9 +63,13 @@ pub(crate) fn explicit(value: &Expr, from: &DataType, to: &DataType, tries: bool
         }
         _ => from.is_nested() && differs_inside(from, to),
     };
+    Ok(differs.then(|| own(value.clone(), to.clone(), tries)))
+}
+
+/// A cast by [`cast_values`].
+pub(crate) fn own(value: Expr, to: DataType, tries: bool) -> Expr {
     let (name, target) = (if tries { "try_cast" } else { "cast" }, to.clone());
-    let convert = move |values: &[ArrayRef]| cast_values(&values[0], &target, tries);
-    differs.then(|| kernel(name, vec![value.clone()], to.clone(), convert))
+    kernel(name, vec![value], to, move |values| cast_values(&values[0], &target, tries))
 }
 
 fn differs_inside(from: &DataType, to: &DataType) -> bool {
@@ -69,8 +90,9 @@ fn is_moment(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(..) | DataType::Date32)
 }
 
-fn is_number_to_time(from: &DataType, to: &DataType) -> bool {
-    from.is_numeric() && is_moment(to)
+/// Whether it is a date, a timestamp or a time of day.
+pub(crate) fn is_time(data_type: &DataType) -> bool {
+    is_moment(data_type) || matches!(data_type, DataType::Time64(_))
 }
 
 /// Replaces `value` with what Arrow's cast to `to` gives the right answer for. Says if it did.
@@ -85,7 +107,6 @@ pub(crate) fn prepare_cast(value: &mut Expr, to: &DataType, columns: &DFSchema) 
         (from, _) if from.is_decimal() && *to == DataType::Boolean => {
             std::mem::take(value).not_eq(lit(0))
         }
-        (from, _) if is_number_to_time(from, to) => since_1970(std::mem::take(value), to),
         (from, _) if from.is_floating() && to.is_integer() => {
             unary("round_half_even", DataType::Float64, |values, _| round_half_even(values))
                 .call(vec![std::mem::take(value)])
@@ -211,12 +232,19 @@ fn from_text(texts: &StringViewArray, to: &DataType, tries: bool) -> Result<Arra
     if to.is_nested() {
         return json::read_nested(texts, to, tries);
     }
+    if let DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, zone) = to {
+        let finer = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
+        return cast_values(&from_text(texts, &finer, tries)?, to, tries);
+    }
     if is_moment(to) {
         let keeps_offset = matches!(to, DataType::Timestamp(_, Some(_)));
         return Ok(cast(&tidied(&|text| Some(iso_form(text, keeps_offset))), to)?);
     }
     if is_span(to) {
-        return Ok(cast(&tidied(&|text| Some(clock_in_words(text))), to)?);
+        return Ok(cast(
+            &tidied(&|text| Some(clock_in_words(&quarters_as_months(text)).into_owned().into())),
+            to,
+        )?);
     }
     if to.is_binary() {
         return Ok(cast(&texts.iter().map(|text| unescaped(text?)).collect::<BinaryArray>(), to)?);
@@ -232,6 +260,16 @@ fn from_text(texts: &StringViewArray, to: &DataType, tries: bool) -> Result<Arra
         }
         false => cast(&tidied(&|text| Some(text.into())), to)?,
     })
+}
+
+/// Arrow has no such unit.
+fn quarters_as_months(span: &str) -> Cow<'_, str> {
+    static QUARTERS: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"(?i)([0-9]+(?:\.[0-9]+)?) *quarters?\b").ok());
+    let months = |found: &regex::Captures| {
+        format!("{} months", found[1].parse().map_or(f64::NAN, |count: f64| count * 3.0))
+    };
+    QUARTERS.as_ref().map_or(span.into(), |quarters| quarters.replace_all(span, months))
 }
 
 /// `1 day 04:05:06` as Arrow reads it.

@@ -30,6 +30,8 @@ pub(super) fn scalars(database: &str) -> Vec<ScalarUDF> {
     use DataType::*;
     let name = ScalarValue::from(database);
     let current = move |_: &[ColumnarValue]| Ok(ColumnarValue::Scalar(name.clone()));
+    let release = concat!("hindsql ", env!("CARGO_PKG_VERSION"));
+    let version = move |_: &[ColumnarValue]| Ok(ColumnarValue::Scalar(release.into()));
     let to_time = |arguments: &[ArrayRef], to: &DataType| times::to_time(&arguments[0], to);
     let random =
         |name, to| Random { name, to, signature: Signature::nullary(Volatility::Volatile) }.into();
@@ -62,6 +64,7 @@ pub(super) fn scalars(database: &str) -> Vec<ScalarUDF> {
         ScalarUDF::clone(&string::uuid()).with_aliases(["generateuuidv4"]),
         create_udf("currentdatabase", Vec::new(), Utf8, Volatility::Stable, Arc::new(current))
             .with_aliases(["current_database"]),
+        create_udf("version", Vec::new(), Utf8, Volatility::Stable, Arc::new(version)),
     ];
     let numbers = [
         ("toint8", Int8),

@@ -33,14 +33,17 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         moved(call, 1, format!("date_trunc_{part:?}"), move |time| part.start(time))
     }),
     ("epoch_ms", 1..=1, |call| match call.types[0].is_numeric() {
-        true => Ok(cast(cast(call.integer(0)?, Timestamp(TimeUnit::Millisecond, None)), TIMESTAMP)),
+        true => Ok(cast(
+            from_ticks(call.integer(0)?, Timestamp(TimeUnit::Millisecond, None)),
+            TIMESTAMP,
+        )),
         false => Ok(epoch_micros(call, 0)? / lit(1000_i64)),
     }),
     ("epoch_ns", 1..=1, |call| {
         Ok(cast(call.cast(0, &Timestamp(TimeUnit::Nanosecond, Some("UTC".into())))?, Int64))
     }),
     ("epoch_us", 1..=1, |call| epoch_micros(call, 0)),
-    ("#micros_to_timestamp", 1..=1, |call| Ok(cast(call.integer(0)?, TIMESTAMP))),
+    ("#micros_to_timestamp", 1..=1, |call| Ok(from_ticks(call.integer(0)?, TIMESTAMP))),
     ("time_bucket", 2..=3, time_bucket),
     ("timezone", 2..=2, timezone),
     ("to_timestamp", 1..=1, |call| Ok(since_1970(call.value(0), &in_utc()))),
@@ -58,7 +61,7 @@ fn zone_of(data_type: &DataType) -> Option<Arc<str>> {
 pub(super) fn timestamp(call: &Call, at: usize) -> Result<Expr> {
     match &call.types[at] {
         Time32(_) | Time64(_) => {
-            Ok(cast(cast(call.cast(at, &Time64(TimeUnit::Microsecond))?, Int64), TIMESTAMP))
+            Ok(from_ticks(cast(call.cast(at, &Time64(TimeUnit::Microsecond))?, Int64), TIMESTAMP))
         }
         own if own.is_temporal() && !is_span(own) || own.is_string() || own.is_null() => {
             call.cast(at, &Timestamp(TimeUnit::Microsecond, zone_of(own)))
@@ -193,7 +196,7 @@ fn time_bucket(call: &Call) -> Result<Expr> {
             );
         }
         Some(_) => timestamp(call, 2)?,
-        None => cast(lit(A_MONDAY), TIMESTAMP),
+        None => from_ticks(lit(A_MONDAY), TIMESTAMP),
     };
     let returns = Timestamp(TimeUnit::Microsecond, zone_of(&call.types[1]));
     let arguments = vec![call.cast(0, &INTERVAL)?, timestamp(call, 1)?, origin];
@@ -245,4 +248,9 @@ fn timezone(call: &Call) -> Result<Expr> {
             strict_cast(&rows.collect::<Result<Int64Array>>()?, &returns)
         },
     ))
+}
+
+/// Not a cast, which a query that reads this one as a view would refuse.
+fn from_ticks(ticks: Expr, to: DataType) -> Expr {
+    super::convert(ticks, to, false)
 }

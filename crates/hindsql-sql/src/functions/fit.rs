@@ -55,6 +55,9 @@ impl Fit {
 
 fn converted(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let convert = |values: ArrayRef| match to {
+        DataType::Timestamp(..) | DataType::Date32 if values.data_type().is_string() => {
+            cast_values(&values, to, false)
+        }
         DataType::Timestamp(..) | DataType::Date32 => times::to_time(&values, to),
         _ if to.is_nested() && values.data_type().is_string() => cast_values(&values, to, false),
         _ => ColumnarValue::Array(values).cast_to(to, None)?.into_array(0),

@@ -106,6 +106,10 @@ impl Eq for Function {}
 impl Hash for Function {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         self.name.hash(hasher);
+        // DataFusion computes two calls only once if their hashes and their names are the same.
+        if let Form::Fixed(returns, _) = &self.form {
+            returns.hash(hasher);
+        }
     }
 }
 

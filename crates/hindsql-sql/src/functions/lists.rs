@@ -4,24 +4,24 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
-use datafusion::arrow::compute::{SortOptions, sort_to_indices, take};
+use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::DataType::{self, *};
-use datafusion::arrow::datatypes::{Field, Float64Type, Schema};
+use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::arrow::row::{RowConverter, SortField};
-use datafusion::common::{ScalarValue, exec_err, plan_datafusion_err, plan_err};
+use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::functions_nested::expr_fn as nested;
 use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
-use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+use datafusion::logical_expr::{Expr, cast, lit};
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::expressions::Column;
 use hindsql_store::types::{TIMESTAMP, strict_cast};
 use hindsql_store::{same_name, suggest};
 
 use super::kernels::kernel;
-use super::overloads::{Call, Definition, MANY};
+use super::overloads::{Call, Definition};
 use super::sums::{exact_mean, exact_sum};
 use super::{casts, json, texts};
 
@@ -29,10 +29,6 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     ("generate_series", 1..=3, |call| series(call, nested::gen_series)),
     ("range", 1..=3, |call| series(call, nested::range)),
     ("list_aggregate", 2..=3, aggregate),
-    ("list_concat", 1..=MANY, |call| {
-        let lists = (0..call.arguments.len()).filter(|&at| !call.types[at].is_null());
-        Ok(nested::array_concat(lists.map(|at| call.value(at)).collect()))
-    }),
     ("list_extract", 2..=2, subscript),
     ("list_slice", 3..=4, |call| match call.types[0].is_string() && !call.has(3) {
         true => texts::slice(call),
@@ -45,8 +41,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         let (order, nulls) = (call.constant_or(1, "ASC")?, call.constant_or(2, "NULLS LAST")?);
         Ok(nested::array_sort(call.value(0), lit(order), lit(nulls)))
     }),
-    ("#list_mode", 1..=1, |call| chosen(call, None, most_frequent)),
-    ("#list_quantile", 2..=2, |call| chosen(call, Some(call.double(1)?), at_quantile)),
+    ("#list_mode", 1..=1, mode),
 ];
 
 /// The first argument as a plain list, and its items' type.
@@ -132,22 +127,13 @@ fn aggregate(call: &Call) -> Result<Expr> {
     }))
 }
 
-/// One item of each list. `choose` is given its items and the row's `fraction`.
-fn chosen(
-    call: &Call,
-    fraction: Option<Expr>,
-    choose: fn(&ArrayRef, f64) -> Result<Option<usize>>,
-) -> Result<Expr> {
+/// The most frequent item of each list.
+fn mode(call: &Call) -> Result<Expr> {
     let (lists, item) = list(call)?;
-    let arguments = vec![lists, fraction.unwrap_or(lit(0.0)).cast_to(&Float64, call.columns)?];
-    Ok(kernel(&call.name[1..], arguments, item, move |values| {
-        let (lists, fractions) =
-            (values[0].as_list::<i32>(), values[1].as_primitive::<Float64Type>());
+    Ok(kernel("list_mode", vec![lists], item, |values| {
+        let lists = values[0].as_list::<i32>();
         let place = |row: usize| {
-            if lists.is_null(row) || fractions.is_null(row) {
-                return Ok(None);
-            }
-            let at = choose(&lists.value(row), fractions.value(row))?;
+            let at = if lists.is_null(row) { None } else { most_frequent(&lists.value(row))? };
             Ok(at.map(|at| lists.value_offsets()[row] as u64 + at as u64))
         };
         let places = (0..lists.len()).map(place).collect::<Result<UInt64Array>>()?;
@@ -156,7 +142,7 @@ fn chosen(
 }
 
 /// The first of those that are most frequent.
-fn most_frequent(items: &ArrayRef, _: f64) -> Result<Option<usize>> {
+fn most_frequent(items: &ArrayRef) -> Result<Option<usize>> {
     let converter = RowConverter::new(vec![SortField::new(items.data_type().clone())])?;
     let rows = converter.convert_columns(std::slice::from_ref(items))?;
     let mut counts = HashMap::new();
@@ -164,14 +150,4 @@ fn most_frequent(items: &ArrayRef, _: f64) -> Result<Option<usize>> {
         counts.entry(row).or_insert((0_usize, std::cmp::Reverse(at))).0 += 1;
     }
     Ok(counts.into_values().max().map(|(_, first)| first.0))
-}
-
-fn at_quantile(items: &ArrayRef, fraction: f64) -> Result<Option<usize>> {
-    if !(0.0..=1.0).contains(&fraction) {
-        return exec_err!("a quantile is between 0 and 1, not {fraction}");
-    }
-    let known = items.len() - items.logical_null_count();
-    let order = sort_to_indices(items, Some(SortOptions::default().nulls_last()), None)?;
-    let rank = (known as f64 * fraction).ceil().max(1.0) as usize;
-    Ok((known > 0).then(|| order.value(rank - 1) as usize))
 }

@@ -12,6 +12,7 @@ const RENAMES: &str = "
     array_to_string list_to_string array_join list_join
     avg mean favg
     ceil ceiling
+    coalesce ifnull nvl
     current_date today
     date_diff datediff
     date_part datepart
@@ -20,6 +21,7 @@ const RENAMES: &str = "
     ends_with suffix
     first_value first arbitrary
     from_json json_transform
+    grouping grouping_id
     hex to_hex
     json_extract json_extract_path
     json_extract_string json_extract_path_text
@@ -30,6 +32,9 @@ const RENAMES: &str = "
     list_concat list_cat array_concat array_cat
     list_extract list_element array_extract array_element struct_extract
     list_filter filter
+    list_has_all array_has_all
+    list_has_any array_has_any
+    list_intersect array_intersect
     list_slice array_slice
     list_sort array_sort
     list_transform list_apply array_apply apply
@@ -92,6 +97,9 @@ const MACROS: &str = r##"
     list_count(l) = list_aggregate(l, 'count')
     list_distinct(l) = own.array_distinct(array_compact(l))
     list_first(l) = list_extract(l, 1)
+    list_has_all(l, wanted) = own.array_has_all(l, array_compact(wanted))
+    list_has_any(l, other) = own.array_has_any(l, array_compact(other))
+    list_intersect(l, other) = own.array_intersect(l, array_compact(other))
     list_last(l) = list_extract(l, -1)
     list_max(l) = list_aggregate(l, 'max')
     list_median(l) = list_aggregate(l, 'median')
@@ -106,7 +114,7 @@ const MACROS: &str = r##"
     make_timestamp(micros) = "#micros_to_timestamp"(micros)
     make_timestamp(y, mo, d, h, m, s) = make_date(y, mo, d) + to_hours(h) + to_minutes(m) + to_seconds(s)
     map_contains(m, key) = array_has(map_keys(m), key)
-    median(x) = own.median("#continuous"(x))
+    median(x) = "#median"(array_agg(x), 0.5)
     microsecond(t) = date_part('microsecond', t)
     millennium(t) = date_part('millennium', t)
     millisecond(t) = date_part('millisecond', t)
@@ -122,13 +130,14 @@ const MACROS: &str = r##"
     now64(digits, zone) = todatetime64(now(), digits, zone)
     ntile(n) = CAST(own.ntile(n) AS BIGINT)
     product(x) = array_product(array_agg(CAST(x AS DOUBLE)))
-    quantile_disc(x, fraction) = "#list_quantile"(array_agg(x), fraction)
+    quantile_cont(x, fraction) = "#quantile_cont"(array_agg(x), fraction)
+    quantile_disc(x, fraction) = "#quantile_disc"(array_agg(x), fraction)
     quarter(t) = date_part('quarter', t)
     rank() = CAST(own.rank() AS BIGINT)
     row_number() = CAST(own.row_number() AS BIGINT)
     second(t) = date_part('second', t)
-    string_agg(x) = array_to_string(array_agg(x), ',')
-    string_agg(x, separator) = array_to_string(array_agg(x), separator)
+    string_agg(x) = "#string_agg"(array_agg(x), ',')
+    string_agg(x, separator) = "#string_agg"(array_agg(x), separator)
     strlen(s) = octet_length(s)
     to_days(n) = INTERVAL (n) DAY
     to_hours(n) = INTERVAL (n) HOUR

@@ -11,11 +11,13 @@ mod finer;
 mod fit;
 mod json;
 mod kernels;
+mod list_pairs;
 mod lists;
 pub(crate) mod macros;
 mod numbers;
 mod overloads;
 mod printf;
+mod quantiles;
 mod regexps;
 mod sums;
 mod texts;
@@ -42,9 +44,11 @@ use kernels::{shaped, unary};
 pub(crate) use numbers::canonical_float;
 pub(crate) use overloads::{is_whole, overload, overload_names, placeholders, resolve};
 pub(crate) use sums::exact_sum;
+pub(crate) use texts::unwrap_untyped;
 pub(crate) use time_formats::TimeFormat;
 pub(crate) use times::{
-    clamp_to_nanoseconds, intervals, is_span, scaled_span, since_1970, span_length, ticks_a_second,
+    INTERVAL, clamp_to_nanoseconds, counts_seconds, intervals, is_span, scaled_span, since_1970,
+    span_length, ticks_a_second,
 };
 use uuid::Uuid;
 
@@ -94,7 +98,12 @@ pub(crate) fn convert(value: Expr, to: DataType, tries: bool) -> Expr {
 
 /// `value`, marked as one that may be NULL.
 pub(crate) fn nullable(value: Expr) -> Expr {
-    shaped("nullable", |value, _| Ok(value.clone()), |arguments, _| Ok(Arc::clone(&arguments[0])))
+    opaque("nullable", value)
+}
+
+/// `value`, in a function of this name that the optimizer cannot see through.
+pub(crate) fn opaque(name: &'static str, value: Expr) -> Expr {
+    shaped(name, |value, _| Ok(value.clone()), |arguments, _| Ok(Arc::clone(&arguments[0])))
         .call(vec![value])
 }
 

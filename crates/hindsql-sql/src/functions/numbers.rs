@@ -6,9 +6,11 @@ use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::compute::kernels::numeric::neg;
 use datafusion::arrow::compute::{binary, try_binary};
 use datafusion::arrow::datatypes::DataType::{self, *};
-use datafusion::arrow::datatypes::{Decimal128Type, Float64Type, Int64Type};
+use datafusion::arrow::datatypes::{
+    DECIMAL128_MAX_PRECISION, Decimal128Type, Float64Type, Int64Type,
+};
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::{ScalarValue, plan_err};
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::functions::math::expr_fn as math;
 use datafusion::logical_expr::{Expr, cast, lit};
@@ -25,7 +27,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     ("#repeat", 2..=2, |call| Ok(scaled_span(call.value(0), call.double(1)?))),
     ("#-", 1..=1, negate),
     ("#<<", 2..=2, shift_left),
-    ("#continuous", 1..=1, continuous),
+    ("#typed", 2..=2, |call| Ok(call.value(0))),
     ("bit_count", 1..=1, |call| {
         let bits = call.types[0].primitive_width().unwrap_or(8).min(8) * 8;
         let count = move |values: &[ArrayRef]| {
@@ -37,7 +39,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     ("ceil", 1..=1, |call| to_whole(call, math::ceil, |a, unit| -(-a).div_euclid(unit))),
     ("floor", 1..=1, |call| to_whole(call, math::floor, i128::div_euclid)),
     ("trunc", 1..=2, |call| match call.has(1) {
-        true => Ok(math::trunc(call.arguments.to_vec())),
+        true => to_places(call, math::trunc, |a, unit| a / unit),
         false => to_whole(call, |float| math::trunc(vec![float]), |a, unit| a / unit),
     }),
     ("hash", 1..=MANY, |call| {
@@ -52,7 +54,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         false => Ok(math::log10(call.double(0)?)),
     }),
     ("power", 2..=2, |call| on_doubles(call, f64::powf)),
-    ("round", 1..=2, round),
+    ("round", 1..=2, |call| to_places(call, math::round, nearest_multiple)),
     ("round_even", 2..=2, |call| {
         on_doubles(call, |value, places| {
             (value * 10_f64.powf(places)).round_ties_even() / 10_f64.powf(places)
@@ -139,15 +141,6 @@ fn shift_left(call: &Call) -> Result<Expr> {
     }))
 }
 
-/// What a median can lie between two of.
-fn continuous(call: &Call) -> Result<Expr> {
-    match &call.types[0] {
-        whole if is_whole(whole) || whole.is_null() => call.double(0),
-        number if number.is_numeric() => Ok(call.value(0)),
-        _ => plan_err!("median takes numbers; for other values, use quantile_disc(x, 0.5)"),
-    }
-}
-
 /// A whole number of the argument's own kind. `divide` rounds a decimal's digits by its unit.
 fn to_whole(
     call: &Call,
@@ -169,18 +162,52 @@ fn to_whole(
     }))
 }
 
-fn round(call: &Call) -> Result<Expr> {
+/// `round` or `trunc` to some decimal places. `divide` rounds a decimal's digits by a unit.
+fn to_places(
+    call: &Call,
+    of_float: fn(Vec<Expr>) -> Expr,
+    divide: fn(i128, i128) -> i128,
+) -> Result<Expr> {
     let places = if call.has(1) { call.integer(1)? } else { lit(0_i64) };
-    match &call.types[0] {
-        integer if integer.is_integer() => Ok(match places.as_literal() {
-            Some(ScalarValue::Int64(Some(0..))) => call.value(0),
-            _ => {
-                cast(math::round(vec![call.cast(0, &Decimal128(21, 0))?, places]), integer.clone())
-            }
-        }),
-        exact if exact.is_decimal() || exact.is_floating() => {
-            Ok(math::round(vec![call.value(0), places]))
+    let constant = match places.as_literal() {
+        Some(&ScalarValue::Int64(places)) => places,
+        _ => None,
+    };
+    let (precision, scale) = match &call.types[0] {
+        whole if is_whole(whole) && constant >= Some(0) => return Ok(call.value(0)),
+        integer if integer.is_integer() => (20, 0),
+        &Decimal128(precision, scale @ 0..) => (precision, scale),
+        // DataFusion types it by its places only if it need not cast them.
+        Decimal256(..) if let Some(places) = constant.and_then(|all| i32::try_from(all).ok()) => {
+            return Ok(of_float(vec![call.value(0), lit(places)]));
         }
-        _ => Ok(math::round(vec![call.double(0)?, places])),
-    }
+        float if float.is_floating() => return Ok(of_float(vec![call.value(0), places])),
+        _ => return Ok(of_float(vec![call.double(0)?, places])),
+    };
+    let kept = constant.map_or(scale, |places| places.clamp(0, scale.into()) as i8);
+    // Rounding up may need another digit, which a dropped place makes room for.
+    let may_grow = kept == scale && constant < Some(scale.into());
+    let digits = (precision + u8::from(may_grow)).min(DECIMAL128_MAX_PRECISION);
+    let (to, dropped) = (Decimal128(digits, kept), 10_i128.pow((scale - kept) as u32));
+    let arguments = vec![call.cast(0, &Decimal128(precision, scale))?, places];
+    let rounded = kernel(call.name, arguments, to.clone(), move |values| {
+        let round = |value: i128, places: i64| {
+            let zeros = u32::try_from(i64::from(scale).saturating_sub(places).max(0)).ok();
+            let unit = zeros.and_then(|zeros| 10_i128.checked_pow(zeros));
+            unit.map_or(0, |unit| divide(value, unit).saturating_mul(unit / dropped))
+        };
+        let (numbers, places) =
+            (values[0].as_primitive::<Decimal128Type>(), values[1].as_primitive::<Int64Type>());
+        let rounded = binary::<_, _, _, Decimal128Type>(numbers, places, round)?;
+        let rounded = rounded.with_data_type(to.clone());
+        rounded.validate_decimal_precision(digits)?;
+        Ok(Arc::new(rounded))
+    });
+    Ok(if call.types[0].is_integer() { cast(rounded, call.types[0].clone()) } else { rounded })
+}
+
+/// A half goes away from zero.
+fn nearest_multiple(value: i128, unit: i128) -> i128 {
+    let rest = (value % unit).abs();
+    value / unit + if rest >= unit - rest { value.signum() } else { 0 }
 }

@@ -17,7 +17,9 @@ use datafusion::logical_expr::{
 };
 use hindsql_store::types::sql_name;
 
-use super::{casts, dates, json, lists, numbers, printf, regexps, texts, time_formats};
+use super::{
+    casts, dates, json, list_pairs, lists, numbers, printf, quantiles, regexps, texts, time_formats,
+};
 
 /// A name, how many arguments it takes, and what a call of it means. No query can call a name that
 /// starts with `#`; rewrites do.
@@ -29,9 +31,11 @@ static OVERLOADS: LazyLock<HashMap<&str, Arc<ScalarUDF>>> = LazyLock::new(|| {
     let families = [
         dates::FUNCTIONS,
         json::FUNCTIONS,
+        list_pairs::FUNCTIONS,
         lists::FUNCTIONS,
         numbers::FUNCTIONS,
         printf::FUNCTIONS,
+        quantiles::FUNCTIONS,
         regexps::FUNCTIONS,
         texts::FUNCTIONS,
         time_formats::FUNCTIONS,

@@ -8,7 +8,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::datatypes::DataType::{self, *};
 use datafusion::arrow::datatypes::Int64Type;
-use datafusion::common::{ScalarValue, exec_err, plan_err};
+use datafusion::common::{ScalarValue, exec_err, internal_err, plan_err};
 use datafusion::error::Result;
 use datafusion::functions::{string, unicode};
 use datafusion::functions_nested::expr_fn::{array_has, array_length, cardinality};
@@ -53,6 +53,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         let digest = datafusion::functions::crypto::sha256().call(vec![call.value(0)]);
         Ok(datafusion::functions::encoding::encode().call(vec![digest, lit("hex")]))
     }),
+    ("split_part", 3..=3, split_part),
     ("string_split", 2..=2, string_split),
     ("substr", 2..=3, |call| {
         substr(call, call.integer(1)?, call.has(2).then(|| call.integer(2)).transpose()?)
@@ -62,9 +63,25 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         of_bytes(call, |bytes| base64::engine::general_purpose::STANDARD.encode(bytes))
     }),
     ("#bytes", 1..=1, |call| Ok(raw(bytes(call)?, Binary))),
-    ("array_to_string", 2..=2, join),
+    ("array_to_string", 2..=2, |call| join(call, Some(""))),
+    ("#string_agg", 2..=2, |call| join(call, None)),
+    ("#untyped", 1..=1, |call| {
+        Ok(kernel(UNTYPED, vec![call.value(0)], Null, |_| internal_err!("text was left untyped")))
+    }),
     ("#utf8", 1..=1, |call| Ok(raw(call.value(0), Utf8View))),
 ];
+
+/// Text in quotes whose type DataFusion must not take for that of its `CASE`.
+const UNTYPED: &str = "untyped";
+
+/// Makes it plain text again.
+pub(crate) fn unwrap_untyped(value: &mut Expr) {
+    if let Expr::ScalarFunction(call) = value
+        && call.name() == UNTYPED
+    {
+        *value = call.args.pop().unwrap_or_default();
+    }
+}
 
 pub(super) fn list_of_text() -> DataType {
     DataType::new_list(Utf8View, true)
@@ -88,18 +105,21 @@ fn raw(value: Expr, to: DataType) -> Expr {
     super::convert(value, to, false)
 }
 
-/// A list's items that are not NULL, as text. With none it is NULL, as an aggregate of no rows is.
-fn join(call: &Call) -> Result<Expr> {
-    Ok(kernel("join", vec![super::lists::list(call)?.0, call.text(1)?], Utf8View, |values| {
+/// A list's items that are not NULL, as text. If all are NULL, so is it.
+fn join(call: &Call, if_empty: Option<&'static str>) -> Result<Expr> {
+    let arguments = vec![super::lists::list(call)?.0, call.text(1)?];
+    Ok(kernel(call.name.trim_start_matches('#'), arguments, Utf8View, move |values| {
         let (_, offsets, items, nulls) = values[0].as_list::<i32>().clone().into_parts();
         let items = to_text(&items)?;
         let join = |(row, separator): (usize, Option<&str>)| {
             let own =
                 (offsets[row] as usize..offsets[row + 1] as usize).filter(|&at| items.is_valid(at));
             let own: Vec<_> = own.map(|at| items.as_string_view().value(at)).collect();
-            let is_known =
-                !own.is_empty() && nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
-            Some(own.join(separator?)).filter(|_| is_known)
+            let separator = separator.filter(|_| nulls.as_ref().is_none_or(|n| n.is_valid(row)))?;
+            match offsets[row] == offsets[row + 1] {
+                true => if_empty.map(str::to_owned),
+                false => (!own.is_empty()).then(|| own.join(separator)),
+            }
         };
         Ok(Arc::new(
             values[1].as_string_view().iter().enumerate().map(join).collect::<StringViewArray>(),
@@ -145,6 +165,32 @@ fn like_pattern(call: &Call) -> Result<Expr> {
         let patterns =
             values[0].as_string_view().iter().map(|each| each.map(translate).transpose());
         Ok(Arc::new(patterns.collect::<Result<StringViewArray>>()?))
+    }))
+}
+
+/// An empty separator stands between all characters, and a negative position counts from the end.
+fn split_part(call: &Call) -> Result<Expr> {
+    fn part<'a>(text: &'a str, separator: &str, position: i64) -> Option<&'a str> {
+        let mut at = usize::try_from(position.unsigned_abs()).ok()?.checked_sub(1)?;
+        if position < 0 {
+            let count = match separator {
+                "" => text.chars().count(),
+                _ => text.split(separator).count(),
+            };
+            at = count.checked_sub(at + 1)?;
+        }
+        match separator.as_bytes() {
+            [] => text.split_inclusive(|_| true).nth(at),
+            &[only] => text.split(char::from(only)).nth(at),
+            _ => text.split(separator).nth(at),
+        }
+    }
+    let arguments = vec![call.text(0)?, call.text(1)?, call.integer(2)?];
+    Ok(kernel("split_part", arguments, Utf8View, |values| {
+        let [texts, separators] = [0, 1].map(|at| values[at].as_string_view());
+        let rows = texts.iter().zip(separators).zip(values[2].as_primitive::<Int64Type>());
+        let parts = rows.map(|((text, by), at)| Some(part(text?, by?, at?).unwrap_or_default()));
+        Ok(Arc::new(parts.collect::<StringViewArray>()))
     }))
 }
 

@@ -19,7 +19,7 @@ use hindsql_store::types::{TIMESTAMP, strict_cast, text_at};
 
 use super::kernels::{kernel, shaped, unary};
 
-pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+pub(crate) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const YEARS_0_TO_9999: Range<f64> = -62_167_219_200.0..253_402_300_800.0;
 const DAY_NANOS: i64 = 86_400_000_000_000;
 
@@ -31,6 +31,11 @@ pub(super) fn in_utc() -> DataType {
 /// Whether it is an interval, or a difference of timestamps.
 pub(crate) fn is_span(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Interval(_) | DataType::Duration(_))
+}
+
+/// Whether it is ClickHouse's `DateTime`, for which a number is seconds.
+pub(crate) fn counts_seconds(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(TimeUnit::Second, _))
 }
 
 pub(crate) fn ticks_a_second(unit: TimeUnit) -> i64 {

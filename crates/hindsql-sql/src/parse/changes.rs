@@ -1,6 +1,6 @@
 //! `INSERT`, `UPDATE`, `DELETE` and `MERGE`.
 
-use datafusion::common::plan_err;
+use datafusion::common::{not_impl_err, plan_err};
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{Expr, TableWithJoins, With};
 use datafusion::sql::sqlparser::keywords::Keyword as K;
@@ -41,6 +41,9 @@ impl Script<'_> {
     }
 
     pub(super) fn insert(&mut self) -> Result<Statement> {
+        if self.words(&["OR", "REPLACE"]) || self.words(&["OR", "IGNORE"]) {
+            return not_impl_err!("INSERT OR REPLACE and OR IGNORE are not supported; use MERGE");
+        }
         self.expect_word("INTO")?;
         self.word("TABLE");
         let table = self.table_name()?;

@@ -44,6 +44,7 @@ impl Dialect for Hindsql {
                 Some(Ok(self.prec_value(Precedence::Pipe)))
             }
             Token::Caret => Some(Ok(self.prec_value(Precedence::MulDivModOp) + 1)),
+            _ if says_isnull(parser) => Some(Ok(self.prec_value(Precedence::Is))),
             _ => None,
         }
     }
@@ -80,6 +81,10 @@ impl Dialect for Hindsql {
             if parser.peek_keyword(word) {
                 return Some(chain(parser, left, (word, op), precedence));
             }
+        }
+        if says_isnull(parser) {
+            parser.advance_token();
+            return Some(Ok(Expr::IsNull(Box::new(left.clone()))));
         }
         if parser.consume_token(&Token::CaretAt) {
             return Some(
@@ -147,6 +152,11 @@ impl Dialect for Hindsql {
         supports_window_clause_named_window_reference,
         supports_window_function_null_treatment_arg,
     }
+}
+
+fn says_isnull(parser: &Parser) -> bool {
+    let Token::Word(word) = &parser.peek_token_ref().token else { return false };
+    word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull")
 }
 
 /// `a AND b AND c`, as a shallow tree.

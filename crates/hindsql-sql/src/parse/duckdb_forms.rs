@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `a ** b`, `x IN [1, 2]` | `a ^ b`, `x IN (1, 2)` |
 //! | `list_filter(l, x -> y)` | `list_filter(l, lambda x: y)`, which leaves `->` to JSON |
+//! | `sum(a) FILTER (b)` | `sum(a) FILTER (WHERE b)` |
 //! | `FROM t` with no `SELECT` | `SELECT * FROM t` |
 //! | `AS [NOT] MATERIALIZED (query)` | `AS (query SETTINGS #materialized = 1)`, or 0 |
 //! | `ASOF [LEFT] JOIN` | `GLOBAL [LEFT] JOIN`; ClickHouse's own `GLOBAL` is a hint, and goes |
@@ -78,6 +79,13 @@ impl Text<'_> {
                         at,
                         !has_head && matches!(self.keyword(level.first), K::WITH | K::INSERT),
                     );
+                }
+                (_, K::FILTER)
+                    if *self.token(at.saturating_sub(1)) == Token::RParen
+                        && *self.token(at + 1) == Token::LParen
+                        && self.keyword(at + 2) != K::WHERE =>
+                {
+                    self.change(at + 1).push(keyword("WHERE"));
                 }
                 (_, K::ASOF | K::GLOBAL) => self.join_prefix(at),
                 (_, K::TABLESAMPLE) if let Some(call) = self.take_sample(at + 1) => {

@@ -62,6 +62,17 @@ const FIRST_WORDS: [&str; 26] = [
     "RESET",
 ];
 
+/// DuckDB's statements that have no counterpart, and what to know instead.
+const REFUSED: [(&str, &str); 7] = [
+    ("ANALYZE", "every write keeps its own statistics"),
+    ("ATTACH", "a session has one database, and reads other data as files"),
+    ("CHECKPOINT", "every statement is on disk once it has ended"),
+    ("COMMENT", "give a column its COMMENT in CREATE TABLE"),
+    ("PRAGMA", "use SET for a setting, and DESCRIBE or information_schema for a table's columns"),
+    ("PREPARE", "write the values into the statement"),
+    ("USE", "name a table outside main as schema.table"),
+];
+
 /// The statements of a text, each with its own, parsed one at a time so that those before a mistake can run.
 pub struct Script<'a> {
     sql: &'a str,
@@ -180,6 +191,9 @@ impl<'a> Script<'a> {
                 not_impl_err!(
                     "there are no transactions: each statement commits on its own, whole or not at all; RESTORE TABLE undoes one"
                 )
+            }
+            known if let Some((_, why)) = REFUSED.iter().find(|(own, _)| *own == known) => {
+                not_impl_err!("{known} is not supported; {why}")
             }
             _ => plan_err!(
                 "no statement starts with {}; {}",

@@ -86,6 +86,13 @@ impl Script<'_> {
         if action == "ADD" && self.index()? {
             return Ok(Alteration::Nothing);
         }
+        let constraints: [&[&str]; 5] =
+            [&["PRIMARY", "KEY"], &["FOREIGN", "KEY"], &["UNIQUE"], &["CONSTRAINT"], &["CHECK"]];
+        if constraints.iter().any(|words| self.words(words)) {
+            return not_impl_err!(
+                "ALTER TABLE cannot change constraints; CREATE UNIQUE INDEX adds a key, and DROP INDEX removes one"
+            );
+        }
         if !self.word("COLUMN") && self.word("PARTITION") {
             return not_impl_err!(
                 "rows are not stored by partition; DELETE those that it would hold"

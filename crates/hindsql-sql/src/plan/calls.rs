@@ -8,19 +8,20 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::Volatility;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    CaseWhen, DataType, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArgumentClause, FunctionArguments, Spanned,
+    BinaryOperator, CaseWhen, DataType, DuplicateTreatment, Expr, Function, FunctionArg,
+    FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Query, SetExpr, Spanned,
+    TableFactor,
 };
 use hindsql_store::suggest;
 
 use super::walk::{for_each_expression, for_own_expressions};
 use crate::functions::macros::{macro_names, macros_named, usual_name};
 use crate::functions::{overload, overload_names};
-use crate::parse::parse_expression;
 use crate::parse::syntax::{
-    and, arguments_of, call, cast_in_place, function_name, last_name, nested, plain_values, text,
-    unnamed,
+    and, arguments_of, binary, call, cast_in_place, function_name, last_name, nested, number,
+    plain_values, take, text, unnamed,
 };
+use crate::parse::{parse_expression, parse_query};
 
 /// The aggregates that take a condition as their last argument when `If` is added to their name.
 const CONDITIONAL: [&str; 9] =
@@ -82,9 +83,7 @@ pub(super) fn check(function: &mut Function, session: &SessionState) -> Result<(
             !list.clauses.is_empty(),
         ),
         FunctionArguments::Subquery(_) => {
-            return not_impl_err!(
-                "{name}(subquery) is not supported; use (SELECT list(x ORDER BY y) FROM ...)"
-            );
+            return not_impl_err!("{name} takes a subquery only in brackets of its own");
         }
         // It may be a column, such as `user`.
         FunctionArguments::None => return Ok(()),
@@ -129,6 +128,9 @@ fn rewrite(function: &mut Function, session: &SessionState) -> Result<Option<Exp
     let (typed, lower) = (function.name.to_string(), last_name(&function.name));
     let mut name = usual_name(&lower);
     let is_scalar = function.over.is_none() && function.filter.is_none();
+    if let (FunctionArguments::Subquery(rows), "array") = (&mut function.args, name) {
+        return list_of_rows(rows).map(Some);
+    }
     if let FunctionArguments::List(list) = &mut function.args {
         let plain = name.strip_suffix("_if").or(name.strip_suffix("if"));
         if let Some(plain) = plain.filter(|plain| CONDITIONAL.contains(plain)) {
@@ -156,12 +158,30 @@ fn rewrite(function: &mut Function, session: &SessionState) -> Result<Option<Exp
                 }
                 (list.duplicate_treatment, name) = (Some(DuplicateTreatment::Distinct), "count");
             }
-            "percentile_disc" | "mode" if let [order] = &mut function.within_group[..] => {
-                if order.options.asc == Some(false) {
-                    return not_impl_err!("{typed} takes only an ascending order");
+            "percentile_cont" | "percentile_disc" | "mode" | "quantile_cont" | "quantile_disc" => {
+                let own_order = list.clauses.iter().find_map(|clause| match clause {
+                    FunctionArgumentClause::OrderBy(keys) if name != "mode" => keys.first(),
+                    _ => None,
+                });
+                let order = function.within_group.first().or(own_order);
+                let is_descending = order.is_some_and(|order| order.options.asc == Some(false));
+                if let [_] = function.within_group[..] {
+                    list.args.insert(0, unnamed(function.within_group.remove(0).expr));
                 }
-                list.args.insert(0, unnamed(function.within_group.remove(0).expr));
-                name = if name == "mode" { name } else { "quantile_disc" };
+                name = match name {
+                    "percentile_cont" => "quantile_cont",
+                    "percentile_disc" => "quantile_disc",
+                    same => same,
+                };
+                match &mut list.args[..] {
+                    _ if !is_descending => {}
+                    [_, FunctionArg::Unnamed(FunctionArgExpr::Expr(fraction))]
+                        if name == "quantile_cont" =>
+                    {
+                        *fraction = binary(number(1), BinaryOperator::Minus, take(fraction));
+                    }
+                    _ => return not_impl_err!("{typed} takes only an ascending order"),
+                }
             }
             "string_agg" if !function.within_group.is_empty() => {
                 list.clauses.push(FunctionArgumentClause::OrderBy(std::mem::take(
@@ -198,7 +218,7 @@ fn substitute(function: &mut Function, name: &str, session: &SessionState) -> Re
             Expr::Identifier(word)
                 if let Some(at) = found.parameters.iter().position(|p| *p == word.value) =>
             {
-                *part = *nested(crate::parse::syntax::take(&mut values[at]));
+                *part = *nested(take(&mut values[at]));
             }
             Expr::Function(inner) => {
                 let name = last_name(&inner.name);
@@ -226,6 +246,17 @@ fn substitute(function: &mut Function, name: &str, session: &SessionState) -> Re
         );
     }
     Ok(Some(if matches!(body, Expr::Function(_)) { body } else { *nested(body) }))
+}
+
+/// `ARRAY(subquery)`.
+fn list_of_rows(rows: &mut Box<Query>) -> Result<Expr> {
+    let mut list = parse_query("SELECT coalesce(list(COLUMNS(*)), []) FROM (SELECT 1)")?;
+    if let SetExpr::Select(select) = &mut *list.body
+        && let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation
+    {
+        std::mem::swap(subquery, rows);
+    }
+    Ok(Expr::Subquery(list))
 }
 
 fn struct_pack(arguments: Vec<FunctionArg>) -> Result<Expr> {

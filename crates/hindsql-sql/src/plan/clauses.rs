@@ -5,14 +5,15 @@ use datafusion::common::{not_impl_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    Expr, GroupByExpr, JoinConstraint, JoinOperator, LimitClause, Query, Select, SelectFlavor,
-    SelectItem, SetExpr, TableFactor, Value, VisitMut, VisitorMut,
+    CastKind, Expr, GroupByExpr, JoinConstraint, JoinOperator, LimitClause, Query, Select,
+    SelectFlavor, SelectItem, SetExpr, TableFactor, Value, VisitMut, VisitorMut,
 };
 
-use super::walk::{Step, step, walk};
-use super::{calls, conditions, forms, named_values, scopes, windows};
-use crate::parse::syntax::{and, call, last_name, mark};
+use super::walk::{Step, for_each_expression, for_own_expressions, step, walk};
+use super::{calls, conditions, forms, lateral, named_values, scopes, windows};
+use crate::parse::syntax::{and, call, last_name, mark, take, text};
 use crate::session::dialect;
+use crate::text::type_name;
 
 pub(super) fn prepare(tree: &mut impl VisitMut, session: &SessionState) -> Result<()> {
     named_values::substitute(tree, session)?;
@@ -44,10 +45,15 @@ impl VisitorMut for Clauses<'_> {
             query.limit_clause =
                 Some(LimitClause::LimitOffset { limit, offset, limit_by: Vec::new() });
         }
+        let mut has_subquery = false;
+        step(for_each_expression(&mut query.limit_clause, |part| {
+            has_subquery |= matches!(part, Expr::Subquery(_))
+        }))?;
         if let (SetExpr::Select(select), Some(order)) = (&*query.body, &mut query.order_by) {
             step(windows::spell_out(order, &select.named_window))?;
         }
         refuse([
+            (has_subquery, "a subquery in LIMIT or OFFSET"),
             (!query.locks.is_empty(), "a locking clause (FOR UPDATE, FOR SHARE)"),
             (query.for_clause.is_some(), "FOR XML, FOR JSON or FOR BROWSE"),
             (query.format_clause.is_some(), "FORMAT"),
@@ -63,6 +69,7 @@ impl VisitorMut for Clauses<'_> {
             select.projection = vec![SelectItem::Wildcard(Default::default())];
         }
         name_outputs(&mut select.projection);
+        step(lateral::prepare(&mut select.from))?;
         let named = std::mem::take(&mut select.named_window);
         step(windows::spell_out(&mut select.projection, &named))?;
         step(windows::spell_out(&mut select.qualify, &named))?;
@@ -98,6 +105,16 @@ impl VisitorMut for Clauses<'_> {
             (select.exclude.is_some(), "EXCLUDE anywhere but after *"),
             (select.value_table_mode.is_some(), "SELECT AS"),
         ])
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> Step {
+        step(name_casts(&mut query.order_by))
+    }
+
+    fn post_visit_select(&mut self, select: &mut Select) -> Step {
+        step(name_casts(&mut select.projection))?;
+        step(name_casts(&mut select.group_by))?;
+        step(name_casts(&mut select.having).and_then(|()| name_casts(&mut select.qualify)))
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> Step {
@@ -163,6 +180,7 @@ impl VisitorMut for Clauses<'_> {
             Expr::Tuple(parts) if parts.first().is_some_and(|first| !is_column(first)) => {
                 *expression = call("struct", std::mem::take(parts));
             }
+            Expr::Case { .. } => forms::untype_text(expression),
             Expr::Function(function) if last_name(&function.name) != "#sample" => {
                 return step(calls::check(function, self.session));
             }
@@ -172,16 +190,37 @@ impl VisitorMut for Clauses<'_> {
     }
 }
 
+/// The marks of the forms whose SQL is no longer what was typed. All are in subqueries.
+const RESPELT_FORMS: [&str; 6] =
+    ["[#sample]", "[#pivot]", "[#unpivot]", "[#describe]", "[#summarize]", "[#materialized]"];
+
 /// Names each computed column by its SQL. DataFusion would name a cast after its operand, which
 /// then collides with that column.
 fn name_outputs(items: &mut [SelectItem]) {
     for item in items {
         let SelectItem::UnnamedExpr(expr) = item else { continue };
         if !is_column(expr) {
-            let alias = mark(expr.to_string());
-            *item = SelectItem::ExprWithAlias { expr: crate::parse::syntax::take(expr), alias };
+            let sql = expr.to_string();
+            let is_respelt = RESPELT_FORMS.iter().any(|form| sql.contains(form));
+            let alias = mark(if is_respelt { "subquery".to_owned() } else { sql });
+            *item = SelectItem::ExprWithAlias { expr: take(expr), alias };
         }
     }
+}
+
+/// Puts each cast's type in its name. DataFusion tells a query's keys and aggregates apart by their
+/// names, which leave casts out, so `sum(x)` would collide with `sum(x::DOUBLE)`.
+fn name_casts(clause: &mut impl VisitMut) -> Result<()> {
+    for_own_expressions(clause, |part| {
+        if let Expr::Cast { kind, expr, data_type, .. } = part
+            && !matches!(**expr, Expr::Value(_))
+        {
+            let tries = if *kind == CastKind::TryCast { "TRY " } else { "" };
+            let name = format!("{tries}{}", type_name(&super::data_type(data_type)?));
+            *part = call("#typed", vec![take(part), text(name)]);
+        }
+        Ok(())
+    })
 }
 
 fn is_column(expression: &Expr) -> bool {

@@ -1,6 +1,7 @@
 //! Casts that DataFusion would get wrong, put right before its own coercion runs.
 //!
-//! `meeting` has those between operands, and `functions::casts` the meaning of each. Here too:
+//! `meeting` and `branches` have those between operands, and `functions::casts` the meaning of each.
+//! Here too:
 //! - The stand-ins for functions and operators are resolved, now that the types are final.
 //! - Exact arithmetic fails on overflow, and a date plus an interval is a timestamp.
 //! - Some casts are hidden from the optimizer, which would draw false conclusions from them.
@@ -8,19 +9,21 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, not_impl_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, Union, binary_expr, cast,
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, Union, binary_expr,
+    cast, exists, when,
 };
 use datafusion::optimizer::analyzer::type_coercion::coerce_union_schema;
 use hindsql_store::types::{TIMESTAMP, cast_keeps_order};
 
-use super::meeting::{align, align_compared, meet, meet_columns, meeting_type};
+use super::branches::{align_branches, align_results, is_text_literal, type_for_text};
+use super::meeting::{align, align_compared, check_times, meet, meet_columns, meeting_type};
 use super::unifying::Unifying;
 use crate::functions::casts::{self, prepare_cast};
 use crate::functions::{self, is_span};
@@ -65,10 +68,16 @@ pub(super) fn rewrite_expression(
         let tries = matches!(expression, Expr::TryCast(_));
         let as_text =
             |changed, part: &mut Expr| changed | prepare_cast(part, &DataType::Utf8, columns);
+        if matches!(expression, Expr::AggregateFunction(_)) && expression.contains_outer() && !expression.any_column_refs() {
+            return not_impl_err!(
+                "an aggregate in a subquery cannot take only the outer query's columns; move it out of the subquery"
+            );
+        }
         let changed = match &mut expression {
             Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
-                let own = expr.get_type(columns).ok().and_then(|from| casts::explicit(expr, &from, field.data_type(), tries));
-                if let Some(own) = own {
+                if let Ok(from) = expr.get_type(columns)
+                    && let Some(own) = casts::explicit(expr, &from, field.data_type(), tries)?
+                {
                     return Ok(Transformed::yes(own));
                 }
                 prepare_cast(expr, field.data_type(), columns)
@@ -79,7 +88,7 @@ pub(super) fn rewrite_expression(
                 (
                     Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
                     sides,
-                ) => align_compared(sides, columns),
+                ) => align_compared(sides, columns)?,
                 (Minus | Multiply | Modulo, operands) => align(operands, columns),
                 // Text added to a timestamp is an interval, not another timestamp.
                 (Plus, operands)
@@ -92,10 +101,13 @@ pub(super) fn rewrite_expression(
                 _ => false,
             },
             Expr::Between(between) => {
-                align_compared([&mut *between.expr, &mut between.low, &mut between.high], columns)
+                align_compared([&mut *between.expr, &mut between.low, &mut between.high], columns)?
             }
             Expr::InList(list) => {
-                align_compared(list.list.iter_mut().chain([&mut *list.expr]), columns) | (list.list.len() > COMPARED_ONE_BY_ONE && by_value(&mut list.expr, columns))
+                align_compared(list.list.iter_mut().chain([&mut *list.expr]), columns)? | (list.list.len() > COMPARED_ONE_BY_ONE && by_value(&mut list.expr, columns))
+            }
+            Expr::WindowFunction(call) if ["lag", "lead"].contains(&call.fun.name()) => {
+                fit_default(&mut call.params.args, columns)?
             }
             Expr::AggregateFunction(call) if call.params.distinct && call.params.order_by.is_empty() => {
                 call.params.args.iter_mut().fold(false, |changed, value| by_value(value, columns) | changed)
@@ -104,18 +116,20 @@ pub(super) fn rewrite_expression(
             Expr::Case(case) => {
                 let (tests, results): (Vec<_>, Vec<_>) =
                     case.when_then_expr.iter_mut().map(|(w, t)| (&mut **w, &mut **t)).unzip();
-                case.expr.as_deref_mut().is_some_and(|subject| {
-                    align_compared(tests.into_iter().chain([subject]), columns)
-                }) | align(results.into_iter().chain(case.else_expr.as_deref_mut()), columns)
+                if let Some(subject) = case.expr.as_deref_mut() {
+                    align_compared(tests.into_iter().chain([subject]), columns)?;
+                }
+                align_results(results.into_iter().chain(case.else_expr.as_deref_mut()).collect(), columns)?;
+                true
             }
             Expr::ScalarFunction(call) if let Some(function) = Unifying::unwrap(&call.func) => {
                 call.func = function;
-                align(&mut call.args, columns);
+                align_branches(&mut call.args, columns)?;
                 true
             }
             Expr::ScalarFunction(call) => match (call.func.name(), &mut call.args[..]) {
-                ("concat" | "concat_ws", parts) => parts.iter_mut().fold(false, as_text),
-                ("make_array", items) | ("nvl2", [_, items @ ..]) => align(items, columns),
+                ("concat_ws", parts) => parts.iter_mut().fold(false, as_text),
+                ("make_array", items) | ("nvl2", [_, items @ ..]) => align_branches(items, columns)?,
                 _ => false,
             },
             _ => false,
@@ -149,6 +163,16 @@ fn exact_arithmetic(expression: &Expr, columns: &DFSchema) -> Result<Option<Expr
     })
 }
 
+/// Casts the default of `lag` or `lead` to the type of its value. Says if there is one.
+fn fit_default(arguments: &mut [Expr], columns: &DFSchema) -> Result<bool> {
+    let [value, _, default] = arguments else { return Ok(false) };
+    let to = value.get_type(columns)?;
+    if !to.is_null() {
+        *default = casts::implicit(std::mem::take(default), &to, columns)?;
+    }
+    Ok(true)
+}
+
 /// A long list and `DISTINCT` go by a float's bits, in which -0 is not 0. Says if it changed `value`.
 fn by_value(value: &mut Expr, columns: &DFSchema) -> bool {
     let own = value.get_type(columns).ok().filter(DataType::is_floating);
@@ -156,7 +180,8 @@ fn by_value(value: &mut Expr, columns: &DFSchema) -> bool {
 }
 
 /// `expression` as a function, if it is a cast that the optimizer must not see through: it would
-/// cast a file's bounds along with its column, or drop a `TRY_CAST` and with it the NULLs it makes.
+/// cast a file's bounds along with its column, drop a `TRY_CAST` and with it the NULLs it makes, or
+/// compare a constant with the value as it was before the cast.
 fn hidden_cast(expression: &Expr, columns: &DFSchema) -> Option<Expr> {
     let (Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })) = expression
     else {
@@ -168,10 +193,25 @@ fn hidden_cast(expression: &Expr, columns: &DFSchema) -> Option<Expr> {
         return Some(functions::finer((**expr).clone(), to.clone()));
     }
     let is_pruned_on = !from.is_string() && !to.is_string() && !from.is_null();
-    let hides = (tries || is_pruned_on && !cast_keeps_order(&from, to))
+    let hides = (tries || changes_value(&from, to) || is_pruned_on && !cast_keeps_order(&from, to))
         && !to.is_nested()
-        && expr.any_column_refs();
+        && expr.as_literal().is_none();
     hides.then(|| functions::convert((**expr).clone(), to.clone(), tries))
+}
+
+/// Whether the cast rounds a decimal, or reads a time on another zone's clock.
+fn changes_value(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    let places = |number: &DataType| match number {
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => {
+            *scale
+        }
+        _ => 0,
+    };
+    match (from, to) {
+        (Timestamp(_, None), Timestamp(_, Some(zone))) => &**zone != "UTC",
+        _ => (to.is_decimal() || to.is_integer()) && places(to) < places(from),
+    }
 }
 
 fn align_subquery(test: &mut InSubquery, columns: &DFSchema) -> Result<bool> {
@@ -179,9 +219,18 @@ fn align_subquery(test: &mut InSubquery, columns: &DFSchema) -> Result<bool> {
     let (Ok(own), [theirs]) = (test.expr.get_type(columns), &rows.schema().fields()[..]) else {
         return Ok(false);
     };
-    let Some(to) = meeting_type(&[own.clone(), theirs.data_type().clone()]) else {
-        return Ok(false);
-    };
+    let types = [own.clone(), theirs.data_type().clone()];
+    check_times(&types)?;
+    if let Some(to) =
+        type_for_text(&types[1..]).filter(|to| to.is_numeric() && is_text_literal(&test.expr))
+    {
+        let fits = test.expr.as_literal().is_some_and(|text| text.cast_to(&to).is_ok());
+        let sought = casts::implicit(std::mem::take(&mut test.expr), &to, columns)?;
+        // Text that is no number is an error only once there is a row to compare it with.
+        *test.expr = if fits { sought } else { when(exists(Arc::clone(rows)), sought).end()? };
+        return Ok(true);
+    }
+    let Some(to) = meeting_type(&types) else { return Ok(false) };
     meet(&mut test.expr, &own, &to, columns);
     *rows = meet_columns(rows, &[Some(to)])?;
     Ok(true)
@@ -195,6 +244,7 @@ fn align_union(mut union: Union) -> Result<LogicalPlan> {
             .map(|input| input.schema().field(at).data_type().clone())
             .collect::<Vec<_>>()
     };
+    (0..union.schema.fields().len()).try_for_each(|at| check_times(&types_at(at)))?;
     let types: Vec<_> =
         (0..union.schema.fields().len()).map(|at| meeting_type(&types_at(at))).collect();
     union.inputs =

@@ -24,6 +24,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use hindsql_store::{ROW_ID, suggest};
 
 use super::coercion::rewrite_expression;
+use super::spelling::Spellings;
 use super::types::Types;
 use super::unifying::Unifying;
 use crate::functions::overload;
@@ -45,7 +46,7 @@ impl<'a> Context<'a> {
 }
 
 /// Rewords DataFusion's error for an unknown column, whose advice on quoting does not apply here.
-pub(super) fn explain_unknown_column(error: DataFusionError) -> DataFusionError {
+pub(super) fn explain_unknown_column(error: DataFusionError, names: &Spellings) -> DataFusionError {
     let DataFusionError::SchemaError(cause, _) = error.find_root() else { return error };
     let SchemaError::FieldNotFound { field, valid_fields } = &**cause else { return error };
     let known: BTreeSet<_> =
@@ -60,7 +61,8 @@ pub(super) fn explain_unknown_column(error: DataFusionError) -> DataFusionError 
             suggest(field.name(), known)
         ),
     };
-    reworded.with_diagnostic(Diagnostic::new_error("", field.spans().first()))
+    let place = error.diagnostic().and_then(|note| note.span).or(field.spans().first());
+    reworded.with_diagnostic(Diagnostic::new_error("", place.or(names.only_place(field.name()))))
 }
 
 impl ContextProvider for Context<'_> {

@@ -48,6 +48,11 @@ pub(super) fn rewrite(expression: &mut Expr, integer_division: bool) -> Result<(
                 LongArrow => "json_extract_string",
                 PGStartsWith => "starts_with",
                 PGRegexMatch => "regexp_matches",
+                AtArrow => "list_has_all",
+                ArrowAt => {
+                    std::mem::swap(left, right);
+                    "list_has_all"
+                }
                 _ => return Ok(()),
             };
             call(name, vec![take(left), take(right)])
@@ -95,12 +100,32 @@ pub(super) fn rewrite(expression: &mut Expr, integer_division: bool) -> Result<(
             }
             call("#repeat", vec![take(expression), count])
         }
+        // In a window's frame, DataFusion takes the count only as text.
         Expr::Interval(interval)
-            if interval.leading_field.is_none() && interval.value.to_string().contains(':') =>
+            if interval.leading_field.is_some()
+                && let Expr::Value(count) = &*interval.value
+                && let Value::Number(digits, _) = &count.value =>
+        {
+            *interval.value = text(digits);
+            return Ok(());
+        }
+        Expr::Interval(interval)
+            if interval.leading_field.is_none() && is_beyond_arrow(&interval.value) =>
         {
             let mut span = take(&mut interval.value);
             cast_in_place(&mut span, DataType::Interval { fields: None, precision: None });
             span
+        }
+        Expr::AnyOp { left, compare_op, right, .. } if !matches!(**right, Expr::Subquery(_)) => {
+            for_any(take(left), compare_op, take(right))?
+        }
+        // It holds for all items if its opposite holds for none.
+        Expr::AllOp { left, compare_op, right } if !matches!(**right, Expr::Subquery(_)) => {
+            let pairs = [(Eq, NotEq), (NotEq, Eq), (Lt, GtEq), (GtEq, Lt), (Gt, LtEq), (LtEq, Gt)];
+            let opposite = pairs.iter().find(|(own, _)| own == compare_op);
+            let any =
+                for_any(take(left), opposite.map_or(compare_op, |pair| &pair.1), take(right))?;
+            Expr::UnaryOp { op: UnaryOperator::Not, expr: nested(any) }
         }
         Expr::AtTimeZone { timestamp, time_zone } => {
             call("timezone", vec![take(time_zone), take(timestamp)])
@@ -164,6 +189,48 @@ pub(super) fn rewrite(expression: &mut Expr, integer_division: bool) -> Result<(
         _ => return Ok(()),
     };
     Ok(())
+}
+
+/// Whether the text of an interval has a clock or quarters.
+fn is_beyond_arrow(span: &Expr) -> bool {
+    let span = span.to_string().to_lowercase();
+    span.contains(':') || span.contains("quarter")
+}
+
+/// `value operator ANY (list)`.
+fn for_any(value: Expr, operator: &BinaryOperator, list: Expr) -> Result<Expr> {
+    use BinaryOperator::*;
+    Ok(match (operator, list) {
+        // This one can skip files.
+        (Eq, Expr::Array(list)) if !list.elem.is_empty() => {
+            Expr::InList { expr: nested(value), list: list.elem, negated: false }
+        }
+        (Eq | NotEq | Lt | LtEq | Gt | GtEq, list) => {
+            call("#any", vec![list, value, text(operator.to_string())])
+        }
+        _ => return not_impl_err!("ANY and ALL take =, <>, <, <=, > or >="),
+    })
+}
+
+/// DataFusion gives a `CASE` the type of its first result, so text in quotes there is marked as
+/// having none, if another result may have one.
+pub(super) fn untype_text(case: &mut Expr) {
+    let Expr::Case { conditions, else_result, .. } = case else { return };
+    let results = conditions.iter_mut().map(|each| &mut each.result);
+    let mut texts = Vec::new();
+    for result in results.chain(else_result.as_deref_mut()) {
+        match result {
+            Expr::Value(literal) if literal.value == Value::Null => {}
+            Expr::Value(literal) if matches!(literal.value, Value::SingleQuotedString(_)) => {
+                texts.push(result)
+            }
+            _ => {
+                return texts
+                    .into_iter()
+                    .for_each(|text| *text = call("#untyped", vec![take(text)]));
+            }
+        }
+    }
 }
 
 /// `value.name`, `value.1`, `value[index]` or `value[first:last]`.

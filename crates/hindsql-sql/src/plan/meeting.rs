@@ -7,26 +7,43 @@
 //! | A float and a decimal | A decimal, which rounds the float and has no NaN | The float |
 //! | Two spans of time, compared | Months, then days, then the rest | Their lengths |
 //! | A boolean and a whole number, compared | An error | 0 or 1 |
+//! | A date and a number | Days since 1970 | An error |
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, cast};
+use hindsql_store::types::sql_name;
 
-use crate::functions::casts::prepare_cast;
-use crate::functions::{self, is_span};
+use crate::functions::casts::{self, prepare_cast};
+use crate::functions::{self, counts_seconds, is_span};
 
 fn is_nanoseconds(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _))
 }
 
+fn zone_of(data_type: &DataType) -> Option<Arc<str>> {
+    if let DataType::Timestamp(_, zone) = data_type { zone.clone() } else { None }
+}
+
+/// Refuses a number beside a date or a time. It is most often a date without its quotes.
+pub(super) fn check_times(types: &[DataType]) -> Result<()> {
+    match types.iter().find(|each| casts::is_time(each) && !counts_seconds(each)) {
+        Some(time) if types.iter().any(DataType::is_numeric) => plan_err!(
+            "a number cannot stand for a {}; put a date in quotes, as in '2024-01-31'",
+            sql_name(time)
+        ),
+        _ => Ok(()),
+    }
+}
+
 /// The type to which some of `types` must be cast before DataFusion sees them together.
 pub(super) fn meeting_type(types: &[DataType]) -> Option<DataType> {
     let candidate = |each: &DataType| match each {
-        DataType::Timestamp(_, zone) if !types.iter().any(is_nanoseconds) => {
-            Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+        DataType::Timestamp(..) if !types.iter().any(is_nanoseconds) => {
+            Some(DataType::Timestamp(TimeUnit::Microsecond, types.iter().find_map(zone_of)))
         }
         DataType::Float32 if types.contains(&DataType::Float64) => None,
         DataType::Float32 | DataType::Float64 | DataType::Boolean => Some(each.clone()),
@@ -73,10 +90,7 @@ pub(super) fn meet(value: &mut Expr, from: &DataType, to: &DataType, columns: &D
         prepare_cast(value, to, columns);
         let convert = match to {
             _ if functions::is_finer(from, to) => functions::finer,
-            // Unlike a cast, it does not drop the text's offset.
-            DataType::Timestamp(..) if from.is_string() => {
-                |text, to| functions::since_1970(text, &to)
-            }
+            DataType::Timestamp(..) if from.is_string() => |text, to| casts::own(text, to, false),
             _ => cast,
         };
         *value = convert(std::mem::take(value), to.clone());
@@ -108,9 +122,9 @@ fn pin_to_utc(operands: &mut [&mut Expr], types: &mut [DataType]) -> bool {
     changed
 }
 
-/// The same, and a whole number that is compared with a timestamp is seconds since 1970.
+/// The same, and a whole number that is compared with a `DateTime` is seconds since 1970.
 fn pin_times(operands: &mut [&mut Expr], types: &mut [DataType]) -> bool {
-    let time = types.iter().find(|each| matches!(each, DataType::Timestamp(..))).cloned();
+    let time = types.iter().find(|each| counts_seconds(each)).cloned();
     let mut changed = false;
     for (operand, own) in operands.iter_mut().zip(&mut *types).filter(|(_, own)| own.is_integer()) {
         let Some(time) = &time else { break };
@@ -130,9 +144,10 @@ fn align_typed(operands: Vec<&mut Expr>, types: &[DataType], columns: &DFSchema)
 pub(super) fn align_compared<'a>(
     operands: impl IntoIterator<Item = &'a mut Expr>,
     columns: &DFSchema,
-) -> bool {
+) -> Result<bool> {
     let mut operands: Vec<_> = operands.into_iter().collect();
     let mut types = types_of(&operands, columns);
+    check_times(&types)?;
     let is_pinned = pin_times(&mut operands, &mut types);
     let is_interval = |each: &DataType| matches!(each, DataType::Interval(_));
     let may_be_far = |each: &DataType| {
@@ -158,9 +173,9 @@ pub(super) fn align_compared<'a>(
             *flag = cast(std::mem::take(flag), DataType::UInt8);
         }
     } else {
-        return align_typed(operands, &types, columns) | is_pinned;
+        return Ok(align_typed(operands, &types, columns) | is_pinned);
     }
-    true
+    Ok(true)
 }
 
 /// `rows`, with each column cast if it needs that to meet its entry in `types`.

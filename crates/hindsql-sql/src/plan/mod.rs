@@ -1,15 +1,16 @@
 //! From a query's tree to a logical plan.
 //!
 //! 1. `clauses` refuses what DataFusion would drop, and rewrites what it would misread or does not
-//!    know (`forms`, `calls`, `conditions`, `windows`, `named_values`).
+//!    know (`forms`, `calls`, `conditions`, `windows`, `named_values`, `lateral`).
 //! 2. `relations` lists the tables and files named; each is opened once, so a query sees one
 //!    version of it.
 //! 3. `spelling` gives every identifier one spelling, which makes names match in any case.
 //! 4. DataFusion plans the tree, through `context`, and `scopes` the parts that it cannot.
 //!    `domains` then makes UUIDs and Enums compare as such.
-//! 5. `coercion` puts in the casts where DataFusion's own would overflow or truncate, and
-//!    `subqueries` become joins.
+//! 5. `coercion` puts in the casts where DataFusion's own would overflow or truncate, `row_order`
+//!    keeps the order of sorted subqueries, and `subqueries` become joins.
 
+mod branches;
 mod calls;
 mod changes;
 mod clauses;
@@ -18,14 +19,17 @@ mod conditions;
 mod context;
 mod domains;
 mod forms;
+mod guards;
+mod in_lists;
 mod insert;
 mod join_waits;
+mod lateral;
 mod meeting;
 mod merge;
 mod named_values;
-mod null_safe;
 mod operators;
 mod relations;
+mod row_order;
 mod scopes;
 mod shared;
 mod spelling;
@@ -41,6 +45,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
+pub(crate) use branches::common_type;
 pub use calls::function_names;
 pub use changes::Changed;
 use context::Context;
@@ -58,10 +63,10 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::physical_plan::collect;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Query};
+pub(crate) use guards::optimizer_rules;
 use hindsql_store::Planner;
 use hindsql_store::types::strict_cast;
 pub(crate) use join_waits::JoinWaits;
-pub(crate) use null_safe::optimizer_rules;
 pub(crate) use operators::Operators;
 pub use relations::Reading;
 use relations::Relation;
@@ -163,7 +168,8 @@ impl FrontEnd<'_> {
                 &mut planner_context.clone(),
             );
             let Some((values, again)) = scopes.wanted().zip(spare) else {
-                return domains::rewrite_plan(planned.map_err(context::explain_unknown_column)?);
+                let explain = |cause| context::explain_unknown_column(cause, &scopes.spellings);
+                return domains::rewrite_plan(planned.map_err(explain)?);
             };
             scopes.supply(self.sorted_texts(values).await?);
             query = again;
@@ -186,7 +192,7 @@ impl FrontEnd<'_> {
     /// Step 5, and DataFusion's own type coercion.
     fn finish(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         self.session.analyzer().execute_and_check(
-            coercion::rewrite_plan(plan)?,
+            row_order::rewrite_plan(coercion::rewrite_plan(plan)?)?,
             self.session.config_options(),
             |_, _| {},
         )
@@ -203,7 +209,8 @@ fn mentions_pivot(query: &mut Box<Query>) -> Result<bool> {
 
 /// A plan that is still being bound, with the types that its rows will have.
 fn typed(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
-    TypeCoercion::new().analyze(coercion::rewrite_plan(domains::rewrite_plan(plan)?)?, options)
+    let plan = coercion::rewrite_plan(domains::rewrite_plan(plan)?)?;
+    TypeCoercion::new().analyze(row_order::rewrite_plan(plan)?, options)
 }
 
 /// The type that a name stands for.

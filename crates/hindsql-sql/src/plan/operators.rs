@@ -1,7 +1,7 @@
-//! Operators on times that DataFusion's planner would refuse before `coercion` saw them.
+//! Operators that DataFusion's planner would refuse or misread before `coercion` saw them.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::{DFSchema, ScalarValue, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, lit};
@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::BinaryOperator;
 use hindsql_store::types::TIMESTAMP;
 
 use super::meeting::align_compared;
-use crate::functions::{self, casts, is_span, is_whole};
+use crate::functions::{self, casts, counts_seconds, is_span, is_whole};
 
 #[derive(Debug)]
 pub(crate) struct Operators;
@@ -39,6 +39,12 @@ impl ExprPlanner for Operators {
             {
                 raw.left = cast(raw.left, DataType::Utf8View);
             }
+            StringConcat
+                if types.iter().all(|own| own.is_list() || own.is_null())
+                    && let Some(join) = functions::overload("#||") =>
+            {
+                return Ok(PlannerResult::Planned(join.call(vec![raw.left, raw.right])));
+            }
             StringConcat => {}
             Plus | Minus | Multiply if has(DataType::is_temporal) => {
                 return on_times(raw, types, schema);
@@ -50,7 +56,7 @@ impl ExprPlanner for Operators {
                 if has(is_whole)
                     && has(|own| matches!(own, DataType::Timestamp(..) | DataType::Boolean)) =>
             {
-                align_compared([&mut raw.left, &mut raw.right], schema);
+                align_compared([&mut raw.left, &mut raw.right], schema)?;
             }
             _ => {}
         }
@@ -65,7 +71,7 @@ fn keep_unsigned(literal: &mut Expr) {
     }
 }
 
-/// A whole number added to a date is days, and a number added to a timestamp, as in ClickHouse, seconds.
+/// A whole number added to a date is days, and a number added to ClickHouse's `DateTime` seconds.
 fn on_times(
     mut raw: RawBinaryExpr,
     mut types: [DataType; 2],
@@ -77,7 +83,7 @@ fn on_times(
         BinaryOperator::Minus => Operator::Minus,
         _ => Operator::Multiply,
     };
-    if operator != Operator::Minus && types[0].is_numeric() {
+    if operator != Operator::Minus && (types[0].is_numeric() || types[0].is_string()) {
         std::mem::swap(&mut raw.left, &mut raw.right);
         types.reverse();
     }
@@ -92,6 +98,17 @@ fn on_times(
             scaled(raw.left, raw.right)?
         }
         (_, Operator::Multiply, _) => return Ok(PlannerResult::Original(raw)),
+        (time @ (Timestamp(..) | Time64(_)), _, number)
+            if number.is_numeric() && !counts_seconds(time) =>
+        {
+            return plan_err!(
+                "a number cannot be added to a time or taken from it; give its unit, as in INTERVAL 1 DAY"
+            );
+        }
+        (Timestamp(..), Operator::Plus, text) if text.is_string() => {
+            let span = casts::implicit(raw.right, &functions::INTERVAL, schema)?;
+            binary_expr(raw.left, operator, span)
+        }
         (Timestamp(..), _, number) if number.is_numeric() => {
             let second = lit(ScalarValue::new_interval_mdn(0, 0, 1_000_000_000));
             binary_expr(raw.left, operator, scaled(second, raw.right)?)

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Fields, Schema};
 use datafusion::catalog::TableProvider;
+use datafusion::common::Span;
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{LogicalPlanBuilder, ident};
@@ -24,9 +25,13 @@ use super::walk::{Step, walk};
 use crate::files::Mentions;
 use crate::parse::syntax::{is_mark, last_name};
 
-/// The spelling of each name in lower case; `None` if one table tells two of its spellings apart.
-#[derive(Debug)]
-pub(super) struct Spellings(HashMap<String, Option<String>>);
+#[derive(Debug, Default)]
+pub(super) struct Spellings {
+    /// The spelling of each name in lower case; `None` if one table tells two of its spellings apart.
+    chosen: HashMap<String, Option<String>>,
+    /// Where each spelling stands; `None` if in several places.
+    places: HashMap<String, Option<Span>>,
+}
 
 impl Spellings {
     /// Chooses the spellings for `tree`, which reads `tables`, and rewrites it with them.
@@ -42,7 +47,7 @@ impl Spellings {
         })?;
         aliases.sort_by_key(|(depth, _)| *depth);
 
-        let mut spellings = Self(HashMap::new());
+        let mut spellings = Self::default();
         aliases.iter().for_each(|(_, alias)| spellings.offer(alias));
         let tables: Vec<_> = tables.into_iter().collect();
         tables.iter().for_each(|table| spellings.offer_fields(table.fields()));
@@ -53,12 +58,16 @@ impl Spellings {
             if chosen != identifier.value {
                 identifier.value = chosen.to_owned();
             }
+            if let Some(place) = Span::try_from_sqlparser_span(identifier.span) {
+                let known = spellings.places.entry(identifier.value.clone()).or_insert(Some(place));
+                known.take_if(|known| *known != place);
+            }
         })?;
         Ok(spellings)
     }
 
     fn offer(&mut self, name: &str) {
-        self.0.entry(name.to_lowercase()).or_insert_with(|| Some(name.to_owned()));
+        self.chosen.entry(name.to_lowercase()).or_insert_with(|| Some(name.to_owned()));
     }
 
     fn offer_fields(&mut self, fields: &Fields) {
@@ -66,7 +75,7 @@ impl Spellings {
         for field in fields {
             self.offer(field.name());
             if !own.insert(field.name().to_lowercase()) {
-                self.0.insert(field.name().to_lowercase(), None);
+                self.chosen.insert(field.name().to_lowercase(), None);
             }
         }
     }
@@ -85,7 +94,12 @@ impl Spellings {
     }
 
     pub fn of<'a>(&'a self, name: &'a str) -> &'a str {
-        self.0.get(&name.to_lowercase()).and_then(Option::as_deref).unwrap_or(name)
+        self.chosen.get(&name.to_lowercase()).and_then(Option::as_deref).unwrap_or(name)
+    }
+
+    /// Where the query says `name`, if it does so just once.
+    pub fn only_place(&self, name: &str) -> Option<Span> {
+        *self.places.get(name)?
     }
 
     /// `table` with its columns spelt as the query now spells them.

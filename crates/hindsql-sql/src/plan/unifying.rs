@@ -1,6 +1,6 @@
 //! Letting `coalesce(dbt_valid_to, '9999-12-31')` through DataFusion's SQL planner.
 //!
-//! It finds no common type for a timestamp and text, and says so before `coercion` can add the
+//! It finds no common type for a date and text, and says so before `coercion` can add the
 //! cast. So while it plans, such functions are stand-ins that answer as if the cast were there.
 
 use std::sync::Arc;
@@ -13,11 +13,11 @@ use datafusion::logical_expr::{
     Signature, Volatility,
 };
 
-use super::meeting::align;
+use super::branches::align_branches;
 use crate::functions::placeholders;
 
 /// The functions whose arguments all become one type.
-const NAMES: [&str; 5] = ["coalesce", "greatest", "least", "nullif", "nvl"];
+const NAMES: [&str; 4] = ["coalesce", "greatest", "least", "nullif"];
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Unifying {
@@ -56,7 +56,7 @@ impl ScalarUDFImpl for Unifying {
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
         let (mut arguments, columns) = placeholders(&call)?;
-        align(&mut arguments, &columns);
+        align_branches(&mut arguments, &columns)?;
         Ok(self.function.call(arguments).to_field(&columns)?.1)
     }
 

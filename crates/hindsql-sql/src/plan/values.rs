@@ -4,14 +4,15 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, not_impl_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::ExprSchemable;
-use datafusion::sql::sqlparser::ast::{
-    DataType as Sql, ExactNumberInfo, Expr, Query, SetExpr, TimezoneInfo, Value, Values, VisitorMut,
-};
+use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr, Value, Values, VisitorMut};
 use hindsql_store::Planner;
 
-use super::meeting::{meeting_type, needs_cast};
+use super::branches::type_for_text;
+use super::meeting::{check_times, meeting_type, needs_cast};
 use super::walk::{Step, step, walk};
+use crate::parse::parse_type;
 use crate::parse::syntax::cast_in_place;
+use crate::text::type_name;
 
 /// Casts cells to the type in which they meet, unless their table gives each its type.
 pub(super) fn prepare(
@@ -57,25 +58,26 @@ impl Preparer<'_> {
             let mut cells: Vec<_> =
                 values.rows.iter_mut().filter_map(|row| row.content.get_mut(column)).collect();
             // Plain literals are never floats or timestamps.
-            if cells.iter().all(|cell| matches!(cell, Expr::Value(_))) {
+            let is_text = |cell: &Expr| {
+                literal(cell).is_some_and(|own| matches!(own, Value::SingleQuotedString(_)))
+            };
+            let is_plain = |cell: &Expr| literal(cell).is_some() && !is_text(cell);
+            if cells.iter().all(|cell| is_text(cell) || literal(cell) == Some(&Value::Null))
+                || cells.iter().all(|cell| is_plain(cell))
+            {
                 continue;
             }
             let types: Vec<_> = cells.iter().map(|cell| self.type_of(cell)).collect();
-            let Some(to) = meeting_type(&types) else { continue };
-            let name = match &to {
-                DataType::Timestamp(_, zone) => Sql::Timestamp(
-                    None,
-                    if zone.is_some() { TimezoneInfo::Tz } else { TimezoneInfo::None },
-                ),
-                DataType::Boolean => Sql::Boolean,
-                DataType::Float32 => Sql::Real,
-                _ => Sql::Double(ExactNumberInfo::None),
-            };
-            cells
-                .iter_mut()
-                .zip(&types)
-                .filter(|(_, from)| needs_cast(from, &to))
-                .for_each(|(cell, _)| cast_in_place(cell, name.clone()));
+            check_times(&types)?;
+            let others = cells.iter().zip(&types).filter(|(cell, _)| !is_text(cell));
+            let others: Vec<_> = others.map(|(_, own)| own.clone()).collect();
+            let (for_text, met) = (type_for_text(&others), meeting_type(&types));
+            for (cell, from) in cells.iter_mut().zip(&types) {
+                let to = met.as_ref().filter(|to| needs_cast(from, to));
+                if let Some(to) = to.or(for_text.as_ref().filter(|_| is_text(cell))) {
+                    cast_in_place(cell, parse_type(&type_name(to))?);
+                }
+            }
         }
         Ok(())
     }
@@ -93,6 +95,10 @@ impl Preparer<'_> {
             }
         }
     }
+}
+
+fn literal(cell: &Expr) -> Option<&Value> {
+    if let Expr::Value(literal) = cell { Some(&literal.value) } else { None }
 }
 
 struct NoSubquery;

@@ -14,7 +14,7 @@ use super::stars::given_name;
 use crate::parse::syntax::{
     all_of, balanced, derived, is_mark, last_name, mark, query_of, table_alias,
 };
-use crate::plan::walk::{Step, for_own_expressions, step};
+use crate::plan::walk::{Step, for_each_expression, step};
 
 pub(super) const SELECT: &str = "#select";
 pub(super) const SET: &str = "#set";
@@ -169,6 +169,7 @@ fn needs_scope(select: &mut Select, order: &mut Option<OrderBy>) -> Result<bool>
     let mut tables = select.from.iter_mut().enumerate();
     if matches!(select.group_by, GroupByExpr::All(_))
         || matches!(select.distinct, Some(Distinct::On(_)))
+        || select.distinct.is_some() && order.is_some()
         || tables.any(|(at, table)| has_special_join(table, at == 0))
     {
         return Ok(true);
@@ -176,7 +177,7 @@ fn needs_scope(select: &mut Select, order: &mut Option<OrderBy>) -> Result<bool>
 
     let mut found = false;
     let mut look = |value: &mut Expr, own: Option<&String>| {
-        for_own_expressions(value, |part| {
+        for_each_expression(value, |part| {
             found |= match part {
                 Expr::Identifier(name) => aliases.contains(&name.value) && own != Some(&name.value),
                 Expr::Function(call) => {
@@ -184,7 +185,6 @@ fn needs_scope(select: &mut Select, order: &mut Option<OrderBy>) -> Result<bool>
                 }
                 _ => false,
             };
-            Ok(())
         })
     };
     for item in &mut select.projection {

@@ -37,7 +37,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::sql::sqlparser::ast::{
     self, Query, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, TableSampleKind,
 };
-pub(super) use from::constraint;
+pub(super) use from::{Keeps, constraint};
 pub(super) use marks::Marker;
 pub(super) use pivot::as_select as pivot_as_select;
 pub(super) use series::SERIES;

@@ -58,6 +58,11 @@ impl Names {
         Ok(())
     }
 
+    /// The value of the alias `name`, unless it is random.
+    pub fn steady_alias(&self, name: &str) -> Option<&Expr> {
+        self.aliases.get(name).filter(|alias| !alias.is_volatile).map(|alias| &alias.value)
+    }
+
     /// Spells out the names in `value`, but not those in its subqueries.
     pub fn resolve(&mut self, value: &mut Expr, grouped: Grouped) -> Result<()> {
         let mut resolver =

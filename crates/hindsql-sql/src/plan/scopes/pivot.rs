@@ -67,34 +67,35 @@ pub(in crate::plan) fn as_select(factor: &mut TableFactor) -> Result<()> {
                 head.into_iter().chain(aggregate_functions.into_iter().map(item)).collect(),
             )
         }
-        TableFactor::Unpivot {
-            table,
-            value: value @ Expr::Identifier(_),
-            name,
-            columns,
-            null_inclusion,
-            alias,
-        } => {
+        TableFactor::Unpivot { table, value, name, columns, null_inclusion, alias } => {
             let mut items = vec![marker("#unpivot")];
             items.extend(columns.into_iter().map(item));
-            items.extend([
-                marker("#using"),
-                SelectItem::UnnamedExpr(Expr::Identifier(name)),
-                SelectItem::UnnamedExpr(value),
-            ]);
+            items.extend([marker("#using"), SelectItem::UnnamedExpr(Expr::Identifier(name))]);
+            items.extend(parts_of(value).into_iter().map(SelectItem::UnnamedExpr));
             items.extend(
                 (null_inclusion == Some(NullInclusion::IncludeNulls)).then(|| marker("#nulls")),
             );
             (table, alias, items)
         }
         _ => {
-            return not_impl_err!(
-                "PIVOT takes one column and a list of values, and UNPIVOT one value column"
-            );
+            return not_impl_err!("PIVOT takes one column and a list of values");
         }
     };
     *factor = derived(query_of(SetExpr::Select(select_of(items, vec![alone(*table)]))), alias);
     Ok(())
+}
+
+/// The parts of `(a, b)`; of anything else, itself.
+fn parts_of(value: Expr) -> Vec<Expr> {
+    match value {
+        Expr::Tuple(parts) => parts,
+        Expr::Nested(inner) => vec![*inner],
+        other => vec![other],
+    }
+}
+
+fn column_name(value: &Expr) -> String {
+    if let Expr::Identifier(name) = value { name.value.clone() } else { value.to_string() }
 }
 
 /// The items before and after `#using`.
@@ -257,19 +258,31 @@ impl Binder<'_> {
         let given = |at: usize, default: &str| {
             names.get(at).map_or(default.to_owned(), |given| given.name.value.clone())
         };
-        let (labels, values) =
-            on.into_iter().map(|column| (text(column.name.value), column.value)).unzip();
-        for (list, name) in [(labels, given(0, "name")), (values, given(1, "value"))] {
-            outputs.push(Output {
-                value: call("unnest", vec![call("make_array", list)]),
-                name: mark(name),
-            });
+        let width = names.len().max(2) - 1;
+        let mut lists = vec![Vec::new(); width + 1];
+        for Output { value, name } in on {
+            let values = parts_of(value);
+            if values.len() != width {
+                return plan_err!(
+                    "UNPIVOT names {width} value columns, so each item needs as many, not {}",
+                    values.len()
+                );
+            }
+            let label = match width > 1 && is_mark(&name) {
+                true => values.iter().map(column_name).collect::<Vec<_>>().join("_"),
+                false => name.value,
+            };
+            let cells = [text(label)].into_iter().chain(values);
+            lists.iter_mut().zip(cells).for_each(|(list, cell)| list.push(cell));
         }
+        outputs.extend(lists.into_iter().enumerate().map(|(at, list)| Output {
+            value: call("unnest", vec![call("make_array", list)]),
+            name: mark(given(at, if at == 0 { "name" } else { "value" })),
+        }));
         let rows = self.select_from(scope.plan, outputs, |_| {})?;
-        if !keeps_nulls {
-            let value = rows.schema().fields().last().map(|field| Ident::new(field.name()));
-            let known = value.map(|value| Expr::IsNotNull(Box::new(Expr::Identifier(value))));
-            select.selection = known.map(|known| and(select.selection.take(), known));
+        for value in rows.schema().fields().iter().rev().take(width).filter(|_| !keeps_nulls) {
+            let known = Expr::IsNotNull(Box::new(Expr::Identifier(Ident::new(value.name()))));
+            select.selection = Some(and(select.selection.take(), known));
         }
         Ok(rows)
     }

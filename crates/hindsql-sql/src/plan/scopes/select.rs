@@ -1,13 +1,13 @@
 //! One `SELECT`, spelt out until DataFusion cannot misread it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use datafusion::common::{internal_err, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Distinct, Expr, GroupByExpr, Ident, OrderBy, OrderByExpr, OrderByKind, Query,
-    Select, SelectItem, SetExpr, WindowSpec, WindowType,
+    BinaryOperator, Distinct, Expr, Function, GroupByExpr, Ident, OrderBy, OrderByExpr,
+    OrderByKind, Query, Select, SelectItem, SetExpr, WindowSpec, WindowType,
 };
 
 use super::from::Scope;
@@ -18,7 +18,7 @@ use crate::parse::syntax::{
     alone, and, arguments_of, binary, call, is_mark, last_name, mark, number, plain_values,
 };
 use crate::plan::calls::is_volatile;
-use crate::plan::walk::for_own_expressions;
+use crate::plan::walk::{for_each_expression, for_own_expressions};
 
 impl Binder<'_> {
     pub(super) fn select(&mut self, mut query: Query) -> Result<LogicalPlan> {
@@ -38,8 +38,10 @@ impl Binder<'_> {
             (scope, select.projection) =
                 (Scope::new(reshaped), vec![SelectItem::Wildcard(Default::default())]);
         }
-        let shown = self.spell_out(select, &mut query.order_by, &scope)?;
-        select.from.extend((!scope.visible.is_empty()).then(|| alone(self.planned(scope.plan))));
+        let shown = self.spell_out(select, &mut query.order_by, &mut scope)?;
+        select.from.extend(
+            (!scope.plan.schema().fields().is_empty()).then(|| alone(self.planned(scope.plan))),
+        );
         let plan = self.query(query)?;
         match columns_of(&plan) {
             all if all.len() > shown => project(plan, all.into_iter().take(shown)),
@@ -52,11 +54,12 @@ impl Binder<'_> {
         &mut self,
         select: &mut Select,
         order: &mut Option<OrderBy>,
-        scope: &Scope,
+        scope: &mut Scope,
     ) -> Result<usize> {
         let (mut names, mut outputs) = (Names::new(scope), Vec::new());
         for item in std::mem::take(&mut select.projection) {
             for mut output in stars::outputs(item, scope)? {
+                self.lend_aliases(&mut output.value, &names, scope)?;
                 names.resolve(&mut output.value, None)?;
                 let functions = self.context.context_provider();
                 let volatility =
@@ -65,7 +68,8 @@ impl Binder<'_> {
                 outputs.extend(self.unnested_fields(&output.value, scope).unwrap_or(vec![output]));
             }
         }
-        if let Some(condition) = select.selection.take() {
+        if let Some(mut condition) = select.selection.take() {
+            self.lend_aliases(&mut condition, &names, scope)?;
             let each = stars::spread(Output { value: condition, name: mark("") }, scope)?;
             select.selection = each.into_iter().fold(None, |all, one| Some(and(all, one.value)));
         }
@@ -127,6 +131,42 @@ impl Binder<'_> {
             .then_some(OrderBy { kind: OrderByKind::Expressions(sort_keys), interpolate: None });
         select.projection = self.numbered(outputs);
         Ok(shown)
+    }
+
+    /// Makes a column of each alias that a subquery in `value` may use. The subquery's own columns
+    /// then come first, as they do before any outer one.
+    fn lend_aliases(&mut self, value: &mut Expr, names: &Names, scope: &mut Scope) -> Result<()> {
+        let mut mentioned = BTreeSet::new();
+        for_own_expressions(value, |part| match part {
+            Expr::Subquery(subquery)
+            | Expr::Exists { subquery, .. }
+            | Expr::InSubquery { subquery, .. } => for_each_expression(subquery, |inner| {
+                if let Expr::Identifier(name) = inner {
+                    mentioned.insert(name.value.clone());
+                }
+            }),
+            _ => Ok(()),
+        })?;
+        for name in mentioned {
+            let columns = scope.plan.schema();
+            let Some(mut value) = names.steady_alias(&name).cloned() else { continue };
+            let is_by_row = |call: &Function| {
+                call.over.is_none() && !self.is_aggregate(call) && last_name(&call.name) != "unnest"
+            };
+            if columns.has_column_with_unqualified_name(&name)
+                || holds(
+                    &mut value,
+                    |part| matches!(part, Expr::Function(call) if !is_by_row(call)),
+                )
+            {
+                continue;
+            }
+            let value = self.context.sql_to_expr(value, columns)?;
+            let lent = [value.alias_qualified(Some("#aliases"), name)];
+            let all = columns_of(&scope.plan).into_iter().chain(lent);
+            scope.plan = project(std::mem::take(&mut scope.plan), all)?;
+        }
+        Ok(())
     }
 
     /// The outputs of `unnest(a struct)`.

@@ -1,21 +1,24 @@
-//! Keeping joins on `IS NOT DISTINCT FROM` apart from those on `=`.
+//! Keeping DataFusion's optimizer rules from the plans that they get wrong.
 //!
-//! A DataFusion join says once, for all its keys, whether NULL equals NULL. Two of its optimizer's
-//! rules move keys between joins, or add more, without looking at that.
+//! - A join says once, for all its keys, whether NULL equals NULL. Two rules move keys between
+//!   joins, or add more, without looking at that.
+//! - Flattening unions copies a projection onto branches whose columns have other names.
+//! - Simplifying combines `IN` lists; see `in_lists`.
 
 use std::sync::Arc;
 
 use datafusion::common::NullEquality;
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Join, JoinType, LogicalPlan};
+use datafusion::logical_expr::{Distinct, Join, JoinType, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
+use super::in_lists;
 use super::subqueries::any_node;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
-/// DataFusion's rules, with those two guarded.
+/// DataFusion's rules, with those guarded.
 pub(crate) fn optimizer_rules() -> Vec<Rule> {
     let guard = |rule: Rule| -> Rule {
         match rule.name() {
@@ -23,6 +26,8 @@ pub(crate) fn optimizer_rules() -> Vec<Rule> {
             "eliminate_cross_join" => {
                 Arc::new(Guarded { rule, must_skip: holds_null_safe_inner_join })
             }
+            "optimize_unions" => Arc::new(Guarded { rule, must_skip: unites_a_projected_union }),
+            "simplify_expressions" => Arc::new(ListsApart(rule)),
             _ => rule,
         }
     };
@@ -38,6 +43,38 @@ fn holds_null_safe_inner_join(plan: &LogicalPlan) -> bool {
         is_null_safe(node)
             && matches!(node, LogicalPlan::Join(Join { join_type: JoinType::Inner, .. }))
     })
+}
+
+fn unites_a_projected_union(plan: &LogicalPlan) -> bool {
+    fn rows(plan: &LogicalPlan) -> &LogicalPlan {
+        if let LogicalPlan::Distinct(Distinct::All(rows)) = plan { rows } else { plan }
+    }
+    let is_projected_union = |branch: &Arc<LogicalPlan>| {
+        let LogicalPlan::Projection(projection) = rows(branch) else { return false };
+        matches!(*projection.input, LogicalPlan::Union(_))
+    };
+    matches!(rows(plan), LogicalPlan::Union(union) if union.inputs.iter().any(is_projected_union))
+}
+
+#[derive(Debug)]
+struct ListsApart(Rule);
+
+impl OptimizerRule for ListsApart {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        in_lists::kept_apart(plan, |plan| self.0.rewrite(plan, config))
+    }
 }
 
 #[derive(Debug)]
