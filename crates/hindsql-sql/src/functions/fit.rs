@@ -8,7 +8,7 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, ListArray, StringViewArray, StringViewBuilder,
 };
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
+use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
@@ -67,6 +67,9 @@ fn converted(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if to.is_temporal() && values.data_type().is_numeric() && !values.data_type().is_integer() {
         refuse_spreadsheet_dates(values)?;
     }
+    if *to == DataType::Date32 && values.data_type().is_integer() {
+        refuse_dates_as_digits(values)?;
+    }
     let fitted = convert(Arc::clone(values)).map_err(|cause| {
         let first = (0..values.len()).find(|&row| convert(values.slice(row, 1)).is_err());
         first.map_or(cause, misfit)
@@ -94,6 +97,19 @@ fn refuse_spreadsheet_dates(numbers: &ArrayRef) -> Result<()> {
     match numbers.find(|number| YEARS_1954_TO_2119.contains(number) && number.fract() != 0.0) {
         Some(number) => exec_err!(
             "{number} could be a spreadsheet's count of days, or seconds since 1970; export it as a date, or use toDateTime64"
+        ),
+        None => Ok(()),
+    }
+}
+
+/// As seconds these would all fall in 1970.
+fn refuse_dates_as_digits(numbers: &ArrayRef) -> Result<()> {
+    const YEARS_1900_TO_2999: Range<i64> = 19_000_101..30_000_101;
+    let numbers = cast(numbers, &DataType::Int64)?;
+    let mut numbers = numbers.as_primitive::<Int64Type>().iter().flatten();
+    match numbers.find(|number| YEARS_1900_TO_2999.contains(number)) {
+        Some(number) => exec_err!(
+            "{number} could be a date's digits, or seconds since 1970; use strptime or toDate"
         ),
         None => Ok(()),
     }

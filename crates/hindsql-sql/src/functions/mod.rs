@@ -18,6 +18,7 @@ mod numbers;
 mod overloads;
 mod printf;
 mod quantiles;
+mod ranks;
 mod regexps;
 mod sums;
 mod texts;
@@ -64,6 +65,10 @@ pub(crate) fn register(session: &mut SessionStateBuilder, database: &str) {
     session.aggregate_functions().get_or_insert_default().extend(
         [arg_extreme(true), arg_extreme(false), exact_sum(), sums::exact_mean()].map(Arc::new),
     );
+    session
+        .aggregate_functions()
+        .get_or_insert_default()
+        .extend(quantiles::aggregates().map(Arc::new));
     let numbers = TableFunction::new("numbers".to_owned(), Arc::new(clickhouse::Numbers));
     session
         .table_functions()

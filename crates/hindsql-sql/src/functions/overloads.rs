@@ -17,9 +17,7 @@ use datafusion::logical_expr::{
 };
 use hindsql_store::types::sql_name;
 
-use super::{
-    casts, dates, json, list_pairs, lists, numbers, printf, quantiles, regexps, texts, time_formats,
-};
+use super::{casts, dates, json, list_pairs, lists, numbers, printf, regexps, texts, time_formats};
 
 /// A name, how many arguments it takes, and what a call of it means. No query can call a name that
 /// starts with `#`; rewrites do.
@@ -35,7 +33,6 @@ static OVERLOADS: LazyLock<HashMap<&str, Arc<ScalarUDF>>> = LazyLock::new(|| {
         lists::FUNCTIONS,
         numbers::FUNCTIONS,
         printf::FUNCTIONS,
-        quantiles::FUNCTIONS,
         regexps::FUNCTIONS,
         texts::FUNCTIONS,
         time_formats::FUNCTIONS,

@@ -219,6 +219,9 @@ pub(super) fn untype_text(case: &mut Expr) {
     let results = conditions.iter_mut().map(|each| &mut each.result);
     let mut texts = Vec::new();
     for result in results.chain(else_result.as_deref_mut()) {
+        while let Expr::Nested(inner) = result {
+            *result = take(inner);
+        }
         match result {
             Expr::Value(literal) if literal.value == Value::Null => {}
             Expr::Value(literal) if matches!(literal.value, Value::SingleQuotedString(_)) => {

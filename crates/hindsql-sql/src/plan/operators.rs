@@ -53,7 +53,8 @@ impl ExprPlanner for Operators {
                 [&mut raw.left, &mut raw.right].into_iter().for_each(keep_unsigned);
             }
             Eq | NotEq | Lt | LtEq | Gt | GtEq
-                if has(is_whole)
+                if (has(is_whole)
+                    || has(DataType::is_string) && has(|own| *own == DataType::Boolean))
                     && has(|own| matches!(own, DataType::Timestamp(..) | DataType::Boolean)) =>
             {
                 align_compared([&mut raw.left, &mut raw.right], schema)?;
