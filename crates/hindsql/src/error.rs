@@ -90,6 +90,7 @@ impl From<DataFusionError> for Error {
 }
 
 const NO_SIGNATURE: &str = "No function matches the given name and argument types '";
+const NOT_GROUPED: &str = "\" must appear in the GROUP BY clause";
 
 /// `error` without the layers that only say which part of DataFusion it passed through.
 fn describe(error: &DataFusionError) -> Error {
@@ -145,6 +146,11 @@ fn describe(error: &DataFusionError) -> Error {
             let reason = text.split_once("Error during planning: ").filter(|_| text.contains("user-defined coercion failed"));
             let reason = reason.and_then(|(_, reason)| reason.split(". No function").next()?.rsplit("planning: ").next());
             (ErrorKind::Invalid, reason.map_or_else(|| format!("there is no function {call}; cast its arguments"), str::to_owned))
+        }
+        // The rest lists the query's keys by their internal names.
+        Plan(text) if let Some((before, _)) = text.split_once(NOT_GROUPED) => {
+            let column = before.rsplit_once("column \"").map_or(before, |(_, column)| column);
+            (ErrorKind::Invalid, format!("the column {column} must be in GROUP BY, or inside an aggregate"))
         }
         Internal(text) => (ErrorKind::Internal, format!("internal error: {text}")),
         ExecutionJoin(cause) => (ErrorKind::Internal, format!("internal error: {cause}")),

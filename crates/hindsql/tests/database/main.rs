@@ -6,6 +6,7 @@
 )]
 
 mod cloning;
+mod errors;
 mod everyday_files;
 mod files;
 mod racing;

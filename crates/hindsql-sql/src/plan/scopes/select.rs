@@ -6,8 +6,8 @@ use datafusion::common::{internal_err, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Distinct, Expr, Function, GroupByExpr, Ident, OrderBy, OrderByExpr,
-    OrderByKind, Query, Select, SelectItem, SetExpr, WindowSpec, WindowType,
+    BinaryOperator, Distinct, Expr, GroupByExpr, Ident, OrderBy, OrderByExpr, OrderByKind, Query,
+    Select, SelectItem, SetExpr, WindowSpec, WindowType,
 };
 
 use super::from::Scope;
@@ -150,15 +150,19 @@ impl Binder<'_> {
         for name in mentioned {
             let columns = scope.plan.schema();
             let Some(mut value) = names.steady_alias(&name).cloned() else { continue };
-            let is_by_row = |call: &Function| {
-                call.over.is_none() && !self.is_aggregate(call) && last_name(&call.name) != "unnest"
+            // A chain of aliases that each hold a subquery would double the plan at every link.
+            let is_unfit = |part: &Expr| match part {
+                Expr::Function(call) => {
+                    call.over.is_some()
+                        || self.is_aggregate(call)
+                        || last_name(&call.name) == "unnest"
+                }
+                _ => matches!(
+                    part,
+                    Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. }
+                ),
             };
-            if columns.has_column_with_unqualified_name(&name)
-                || holds(
-                    &mut value,
-                    |part| matches!(part, Expr::Function(call) if !is_by_row(call)),
-                )
-            {
+            if columns.has_column_with_unqualified_name(&name) || holds(&mut value, is_unfit) {
                 continue;
             }
             let value = self.context.sql_to_expr(value, columns)?;
