@@ -18,8 +18,8 @@ mod session;
 mod settings;
 pub mod text;
 
-pub use hindsql_exec::ROWS_SCANNED;
 pub use files::{CopyOptions, copy_to};
+pub use hindsql_exec::ROWS_SCANNED;
 pub use parse::{
     Alteration, ColumnDefinition, Engine, Existing, Insert, Merge, ObjectKind, Placement, Script,
     SourceQuery, Statement, TableDefinition, TableName, Target, is_zero, parse_query,

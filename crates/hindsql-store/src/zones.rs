@@ -150,7 +150,9 @@ impl Zones {
     /// How many whole numbers lie between the least and the greatest known bound of some integers.
     pub fn span(parts: &[Self]) -> Option<f64> {
         let all = Self::joined(parts).ok()?;
-        let numbers = |bounds: &ArrayRef| Some(cast(bounds, &DataType::Float64).ok()?.as_primitive::<Float64Type>().clone());
+        let numbers = |bounds: &ArrayRef| {
+            Some(cast(bounds, &DataType::Float64).ok()?.as_primitive::<Float64Type>().clone())
+        };
         Some(max(&numbers(&all.greatest)?)? - min(&numbers(&all.least)?)? + 1.0)
     }
 

@@ -41,10 +41,18 @@ impl<'a> InnerJoin<'a> {
         let join = if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
             let is_plain = *join.join_type() == JoinType::Inner
                 && join.null_equality() == NullEquality::NullEqualsNothing;
-            is_plain.then(|| Self { on: join.on(), filter: join.filter(), projection: join.projection.as_deref() })
+            is_plain.then(|| Self {
+                on: join.on(),
+                filter: join.filter(),
+                projection: join.projection.as_deref(),
+            })
         } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
             let is_plain = *join.join_type() == JoinType::Inner;
-            is_plain.then(|| Self { on: &[], filter: join.filter(), projection: join.projection().as_deref() })
+            is_plain.then(|| Self {
+                on: &[],
+                filter: join.filter(),
+                projection: join.projection().as_deref(),
+            })
         } else {
             plan.is::<CrossJoinExec>().then_some(Self { on: &[], filter: None, projection: None })
         }?;
@@ -55,7 +63,10 @@ impl<'a> InnerJoin<'a> {
 }
 
 /// `expression` with each column's number put through `renumber`.
-pub(super) fn renumbered(expression: &Expression, renumber: impl Fn(usize) -> Column) -> Result<Expression> {
+pub(super) fn renumbered(
+    expression: &Expression,
+    renumber: impl Fn(usize) -> Column,
+) -> Result<Expression> {
     let step = |part: Expression| {
         Ok(match part.downcast_ref::<Column>() {
             Some(column) => Transformed::yes(Arc::new(renumber(column.index())) as _),
@@ -89,7 +100,8 @@ impl Graph {
             }
         }
         let children = plan.children();
-        let (Some(join), [left, right], 1..) = (InnerJoin::of(plan), &children[..], *joins_left) else {
+        let (Some(join), [left, right], 1..) = (InnerJoin::of(plan), &children[..], *joins_left)
+        else {
             let first = self.owners.len();
             self.owners.resize(first + plan.schema().fields().len(), self.inputs.len());
             self.inputs.push(Arc::clone(plan));
@@ -97,13 +109,16 @@ impl Graph {
         };
         *joins_left -= 1;
         let (left, right) = (self.add(left, joins_left)?, self.add(right, joins_left)?);
-        let over = |expression, columns: &[usize]| renumbered(expression, |at| Column::new("", columns[at]));
+        let over = |expression, columns: &[usize]| {
+            renumbered(expression, |at| Column::new("", columns[at]))
+        };
         for (left_key, right_key) in join.on {
             self.equalities.push([over(left_key, &left)?, over(right_key, &right)?]);
         }
         if let Some(filter) = join.filter {
             let of_side = |side| if side == JoinSide::Left { &left } else { &right };
-            let columns: Vec<_> = filter.column_indices().iter().map(|at| of_side(at.side)[at.index]).collect();
+            let columns: Vec<_> =
+                filter.column_indices().iter().map(|at| of_side(at.side)[at.index]).collect();
             for condition in split_conjunction(filter.expression()) {
                 self.others.push(over(condition, &columns)?);
             }

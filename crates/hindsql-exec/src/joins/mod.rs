@@ -15,7 +15,9 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
-use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode};
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
+};
 use datafusion::physical_plan::replace_children_if_necessary;
 use graph::Graph;
 use size::Size;
@@ -30,7 +32,9 @@ pub(crate) fn arrange(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
         return JoinSelection::new().optimize(plan, options);
     }
     let is_join = |node: &Plan| {
-        Ok(node.is::<HashJoinExec>() || node.is::<NestedLoopJoinExec>() || node.is::<CrossJoinExec>())
+        Ok(node.is::<HashJoinExec>()
+            || node.is::<NestedLoopJoinExec>()
+            || node.is::<CrossJoinExec>())
     };
     if plan.exists(is_join)? { Ok(arranged(plan, options)?.0) } else { Ok(plan) }
 }
@@ -52,7 +56,12 @@ fn arranged(plan: Plan, options: &ConfigOptions) -> Result<(Plan, Size)> {
     Ok((plan, size))
 }
 
-fn with_smaller_side_held(plan: Plan, left: f64, right: f64, options: &ConfigOptions) -> Result<Plan> {
+fn with_smaller_side_held(
+    plan: Plan,
+    left: f64,
+    right: f64,
+    options: &ConfigOptions,
+) -> Result<Plan> {
     if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
         let mode = mode_for(left.min(right), left.max(right), options);
         return match join.null_aware {
@@ -72,5 +81,9 @@ fn with_smaller_side_held(plan: Plan, left: f64, right: f64, options: &ConfigOpt
 fn mode_for(build: f64, probe: f64, options: &ConfigOptions) -> PartitionMode {
     let others = options.execution.target_partitions as f64 - 1.0;
     let pays = build > ROWS_WORTH_PARTITIONING && 2.0 * build * others > build + probe;
-    if pays && options.optimizer.repartition_joins { PartitionMode::Partitioned } else { PartitionMode::CollectLeft }
+    if pays && options.optimizer.repartition_joins {
+        PartitionMode::Partitioned
+    } else {
+        PartitionMode::CollectLeft
+    }
 }

@@ -59,7 +59,12 @@ struct Ordering {
     output: Vec<usize>,
 }
 
-pub(super) fn join_all(graph: Graph, inputs: Vec<(Plan, Size)>, schema: &Schema, options: &ConfigOptions) -> Result<(Plan, Size)> {
+pub(super) fn join_all(
+    graph: Graph,
+    inputs: Vec<(Plan, Size)>,
+    schema: &Schema,
+    options: &ConfigOptions,
+) -> Result<(Plan, Size)> {
     let values: Vec<_> = inputs.iter().flat_map(|(_, size)| size.values.clone()).collect();
     let part = |(input, (plan, size)): (usize, (Plan, Size))| Part {
         plan,
@@ -77,7 +82,8 @@ pub(super) fn join_all(graph: Graph, inputs: Vec<(Plan, Size)>, schema: &Schema,
     }
     let whole = parts.pop().ok_or_else(|| internal_datafusion_err!("a join of nothing"))?;
     let named = ordering.output.iter().zip(schema.fields());
-    let named = named.map(|(&column, field)| (Arc::new(whole.find(column)) as Expression, field.name().clone()));
+    let named = named
+        .map(|(&column, field)| (Arc::new(whole.find(column)) as Expression, field.name().clone()));
     let plan = ProjectionExec::try_new(named.collect::<Vec<_>>(), whole.plan)?;
     let values = ordering.output.iter().map(|&column| values[column]).collect();
     Ok((Arc::new(plan), Size { rows: whole.rows, source_rows: whole.source_rows, values }))
@@ -103,7 +109,8 @@ impl Ordering {
     fn new(graph: Graph, values: &[f64]) -> Self {
         let term = |expression: Expression| {
             let columns: Vec<_> = collect_columns(&expression).iter().map(Column::index).collect();
-            let inputs = columns.iter().fold(0, |inputs, &column| inputs | 1 << graph.owners[column]);
+            let inputs =
+                columns.iter().fold(0, |inputs, &column| inputs | 1 << graph.owners[column]);
             Term { expression, columns, inputs }
         };
         let mut keys: Vec<Key> = Vec::new();
@@ -123,7 +130,9 @@ impl Ordering {
         for (a, key) in keys.iter().enumerate() {
             let own = key.term.columns.iter().map(|&column| values[column]).fold(1.0, f64::max);
             class_values[key.class] = class_values[key.class].min(own);
-            let is_implied = |&b: &usize| keys[b].class == key.class && keys[b].term.inputs & key.term.inputs == 0;
+            let is_implied = |&b: &usize| {
+                keys[b].class == key.class && keys[b].term.inputs & key.term.inputs == 0
+            };
             pairs.extend((0..a).filter(is_implied).map(|b| [a, b]));
         }
         let others = graph.others.into_iter().map(term).collect();
@@ -143,7 +152,8 @@ impl Ordering {
             let shared = self.pairs.iter().filter_map(|&pair| self.split(pair, a, b));
             let classes: BTreeSet<_> = shared.map(|[key, _]| self.keys[key].class).collect();
             let values: Vec<_> = classes.iter().map(|&class| self.class_values[class]).collect();
-            let is_filtered = self.others.iter().any(|other| other.inputs & !(a.inputs | b.inputs) == 0);
+            let is_filtered =
+                self.others.iter().any(|other| other.inputs & !(a.inputs | b.inputs) == 0);
             let rows = joined_rows([a.rows, b.rows], a.source_rows.min(b.source_rows), &values);
             let rows = if is_filtered { rows * FILTERED } else { rows };
             (classes.is_empty(), (first, second, rows))
@@ -160,12 +170,22 @@ impl Ordering {
         kept != gone
     }
 
-    fn join(&mut self, build: Part, probe: Part, rows: f64, options: &ConfigOptions) -> Result<Part> {
+    fn join(
+        &mut self,
+        build: Part,
+        probe: Part,
+        rows: f64,
+        options: &ConfigOptions,
+    ) -> Result<Part> {
         let inputs = build.inputs | probe.inputs;
         let is_due = |term: &Term| term.inputs & !inputs == 0;
-        let mut conditions: Vec<_> = self.others.extract_if(.., |term| is_due(term)).map(|term| term.expression).collect();
+        let mut conditions: Vec<_> =
+            self.others.extract_if(.., |term| is_due(term)).map(|term| term.expression).collect();
         let keys = &self.keys;
-        let mut due: Vec<_> = self.pairs.extract_if(.., |pair| pair.iter().all(|&key| is_due(&keys[key].term))).collect();
+        let mut due: Vec<_> = self
+            .pairs
+            .extract_if(.., |pair| pair.iter().all(|&key| is_due(&keys[key].term)))
+            .collect();
         due.sort_by_key(|&pair| self.split(pair, &build, &probe).is_none());
         let mut on = Vec::new();
         for pair in due {
@@ -174,22 +194,38 @@ impl Ordering {
             }
             let key = |key: usize| Arc::clone(&self.keys[key].term.expression);
             match self.split(pair, &build, &probe) {
-                Some([a, b]) => on.push((renumbered(&key(a), |at| build.find(at))?, renumbered(&key(b), |at| probe.find(at))?)),
-                None => conditions.push(Arc::new(BinaryExpr::new(key(pair[0]), Operator::Eq, key(pair[1])))),
+                Some([a, b]) => on.push((
+                    renumbered(&key(a), |at| build.find(at))?,
+                    renumbered(&key(b), |at| probe.find(at))?,
+                )),
+                None => conditions.push(Arc::new(BinaryExpr::new(
+                    key(pair[0]),
+                    Operator::Eq,
+                    key(pair[1]),
+                ))),
             }
         }
-        let filter = conjunction_opt(conditions).map(|all| join_filter(&all, &build, &probe)).transpose()?;
+        let filter =
+            conjunction_opt(conditions).map(|all| join_filter(&all, &build, &probe)).transpose()?;
         let (left, right) = (Arc::clone(&build.plan), Arc::clone(&probe.plan));
         let plan: Plan = match (on.is_empty(), filter) {
             (true, None) => Arc::new(CrossJoinExec::new(left, right)),
-            (true, filter) => Arc::new(NestedLoopJoinExec::try_new(left, right, filter, &JoinType::Inner, None)?),
+            (true, filter) => {
+                Arc::new(NestedLoopJoinExec::try_new(left, right, filter, &JoinType::Inner, None)?)
+            }
             (false, filter) => HashJoinExecBuilder::new(left, right, on, JoinType::Inner)
                 .with_filter(filter)
                 .with_partition_mode(mode_for(build.rows, probe.rows, options))
                 .build_exec()?,
         };
         let source_rows = build.source_rows.max(probe.source_rows);
-        self.narrowed(Part { plan, inputs, columns: [build.columns, probe.columns].concat(), rows, source_rows })
+        self.narrowed(Part {
+            plan,
+            inputs,
+            columns: [build.columns, probe.columns].concat(),
+            rows,
+            source_rows,
+        })
     }
 
     /// `part` without the columns that nothing needs any more.
@@ -201,9 +237,12 @@ impl Ordering {
         });
         let terms = self.pairs.iter().flatten().map(|&key| &keys[key].term).chain(&self.others);
         let needed: HashSet<_> = terms.flat_map(|term| &term.columns).chain(&self.output).collect();
-        let columns: Vec<_> = part.columns.iter().copied().filter(|column| needed.contains(column)).collect();
+        let columns: Vec<_> =
+            part.columns.iter().copied().filter(|column| needed.contains(column)).collect();
         let kept = columns.iter().map(|&column| part.find(column));
-        let kept: Vec<_> = kept.map(|column| (Arc::new(column.clone()) as Expression, column.name().to_owned())).collect();
+        let kept: Vec<_> = kept
+            .map(|column| (Arc::new(column.clone()) as Expression, column.name().to_owned()))
+            .collect();
         (part.plan, part.columns) = (Arc::new(ProjectionExec::try_new(kept, part.plan)?), columns);
         Ok(part)
     }
@@ -213,7 +252,9 @@ fn join_filter(condition: &Expression, build: &Part, probe: &Part) -> Result<Joi
     let used: HashSet<_> = collect_columns(condition).iter().map(Column::index).collect();
     let (mut columns, mut places, mut fields) = (Vec::new(), Vec::new(), Vec::new());
     for (side, part) in [(JoinSide::Left, build), (JoinSide::Right, probe)] {
-        for (index, column) in part.columns.iter().enumerate().filter(|(_, column)| used.contains(column)) {
+        for (index, column) in
+            part.columns.iter().enumerate().filter(|(_, column)| used.contains(column))
+        {
             columns.push(*column);
             places.push(ColumnIndex { index, side });
             fields.push(part.plan.schema().field(index).clone());

@@ -49,7 +49,11 @@ impl Size {
         let mut size = size.unwrap_or_else(|| {
             let together = if plan.is::<UnionExec>() { |a, b| a + b } else { f64::max };
             let all = |part: fn(&Self) -> f64| inputs.iter().map(part).fold(0.0, together);
-            Self { rows: all(|each| each.rows), source_rows: all(|each| each.source_rows), values: Vec::new() }
+            Self {
+                rows: all(|each| each.rows),
+                source_rows: all(|each| each.source_rows),
+                values: Vec::new(),
+            }
         });
         size.values.resize(plan.schema().fields().len(), size.source_rows);
         size.rows = size.rows.min(plan.fetch().map_or(f64::MAX, |most| most as f64));
@@ -61,14 +65,20 @@ impl Size {
         let statistics = StatisticsContext::new().compute(&**plan, &StatisticsArgs::new()).ok();
         let rows = statistics.and_then(|all| all.num_rows.get_value().map(|&rows| rows as f64));
         let rows = rows.unwrap_or(UNKNOWN_ROWS);
-        let (rows, source_rows, spans) = if let Some(scan) = plan.downcast_ref::<ParquetScanExec>() {
-            (scan.likely_rows(), scan.rows_in_files() as f64, columns.map(|at| scan.span_of(at)).collect())
+        let (rows, source_rows, spans) = if let Some(scan) = plan.downcast_ref::<ParquetScanExec>()
+        {
+            (
+                scan.likely_rows(),
+                scan.rows_in_files() as f64,
+                columns.map(|at| scan.span_of(at)).collect(),
+            )
         } else if let Some(scan) = plan.downcast_ref::<ScanExec>() {
             (rows, scan.rows_in_table() as f64, columns.map(|at| scan.span_of(at)).collect())
         } else {
             (rows, rows, Vec::new())
         };
-        let values = spans.into_iter().map(|span: Option<f64>| span.unwrap_or(f64::MAX).min(source_rows));
+        let values =
+            spans.into_iter().map(|span: Option<f64>| span.unwrap_or(f64::MAX).min(source_rows));
         Self { rows, source_rows, values: values.collect() }
     }
 
@@ -96,8 +106,10 @@ impl Size {
 
     fn of_join(join: &HashJoinExec, left: &Self, right: &Self) -> Self {
         use JoinType::*;
-        let shared: Vec<_> = join.on().iter().map(|(a, b)| left.values_of(a).min(right.values_of(b))).collect();
-        let inner = joined_rows([left.rows, right.rows], left.source_rows.min(right.source_rows), &shared);
+        let shared: Vec<_> =
+            join.on().iter().map(|(a, b)| left.values_of(a).min(right.values_of(b))).collect();
+        let inner =
+            joined_rows([left.rows, right.rows], left.source_rows.min(right.source_rows), &shared);
         let (rows, sides) = match join.join_type() {
             Inner => (inner, vec![left, right]),
             Left => (inner.max(left.rows), vec![left, right]),
@@ -117,7 +129,8 @@ impl Size {
 
     fn keep(&mut self, columns: Option<&[usize]>) {
         if let Some(columns) = columns {
-            self.values = columns.iter().map(|&at| self.values.get(at).copied().unwrap_or(1.0)).collect();
+            self.values =
+                columns.iter().map(|&at| self.values.get(at).copied().unwrap_or(1.0)).collect();
         }
     }
 }

@@ -48,7 +48,8 @@ fn with_filters(plan: Plan, count: &mut usize) -> Result<Plan> {
         let mut collected = Vec::new();
         for (build_key, probe_key) in join.on().iter().filter(|_| drops_unmatched_probes(join)) {
             let key_type = build_key.data_type(&build.schema())?;
-            let Some(column) = column_under(probe_key, probe).filter(|_| !key_type.is_nested()) else {
+            let Some(column) = column_under(probe_key, probe).filter(|_| !key_type.is_nested())
+            else {
                 continue;
             };
             *count += 1;
@@ -68,7 +69,8 @@ fn with_filters(plan: Plan, count: &mut usize) -> Result<Plan> {
 
 fn drops_unmatched_probes(join: &HashJoinExec) -> bool {
     use JoinType::*;
-    !join.null_aware && matches!(join.join_type(), Inner | Left | LeftSemi | LeftAnti | LeftMark | RightSemi)
+    !join.null_aware
+        && matches!(join.join_type(), Inner | Left | LeftSemi | LeftAnti | LeftMark | RightSemi)
 }
 
 fn index_of(expression: &Expression) -> Option<usize> {
@@ -103,7 +105,8 @@ fn push(mut plan: Plan, column: usize, keys: &Arc<KeySet>, saves_work: bool) -> 
         });
     let mut children: Vec<_> = plan.children().into_iter().cloned().collect();
     for (child, column) in sources {
-        children[child] = push(Arc::clone(&children[child]), column, keys, saves_work || is_costly)?;
+        children[child] =
+            push(Arc::clone(&children[child]), column, keys, saves_work || is_costly)?;
     }
     replace_children_if_necessary(plan, children)
 }
@@ -145,6 +148,7 @@ fn sources_in_join(join: &HashJoinExec, column: usize) -> Option<Vec<(usize, usi
     };
     let needs_a_match = matches!(join.join_type(), Inner | LeftSemi | RightSemi);
     let keys = join.on().iter().map(|(left, right)| [index_of(left), index_of(right)]);
-    let equal = keys.filter(|key| needs_a_match && key[side] == Some(column)).find_map(|key| key[1 - side]);
+    let equal =
+        keys.filter(|key| needs_a_match && key[side] == Some(column)).find_map(|key| key[1 - side]);
     Some([(side, column)].into_iter().chain(equal.map(|equal| (1 - side, equal))).collect())
 }

@@ -96,12 +96,20 @@ impl ExecutionPlan for KeysExec {
         apply_expression_roots(self.role.collected().iter().map(|(key, _)| key), f)
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         let (input, role) = (Arc::clone(&self.input), self.role.clone());
         let rows = stream::once(async move { input.execute(partition, context) }).try_flatten();
         let step = |(mut rows, role, mut tally): (stream::BoxStream<'static, _>, Role, Tally)| async move {
             let Some(batch) = rows.try_next().await? else {
-                return role.collected().iter().try_for_each(|(_, keys)| keys.finish_part()).map(|()| None);
+                return role
+                    .collected()
+                    .iter()
+                    .try_for_each(|(_, keys)| keys.finish_part())
+                    .map(|()| None);
             };
             Ok(Some((role.pass(batch, &mut tally)?, (rows, role, tally))))
         };

@@ -56,9 +56,21 @@ enum Members {
 
 impl KeySet {
     /// The keys will come in so many `parts`.
-    pub(super) fn new(number: usize, data_type: DataType, null_matches: bool, parts: usize) -> Self {
+    pub(super) fn new(
+        number: usize,
+        data_type: DataType,
+        null_matches: bool,
+        parts: usize,
+    ) -> Self {
         let gathered = Mutex::new(Gathered { unfinished_parts: parts, ..Gathered::default() });
-        Self { number, data_type, null_matches, gathered, is_known: false.into(), members: OnceLock::new() }
+        Self {
+            number,
+            data_type,
+            null_matches,
+            gathered,
+            is_known: false.into(),
+            members: OnceLock::new(),
+        }
     }
 
     /// A filter on a scan's `column` for statistics to refute, which says nothing until the end.
@@ -87,9 +99,12 @@ impl KeySet {
         if gathered.unfinished_parts > 0 || gathered.rows > MOST_KEYS {
             return Ok(());
         }
-        let wants_nulls = self.null_matches && gathered.pieces.iter().any(|keys| keys.logical_null_count() > 0);
+        let wants_nulls =
+            self.null_matches && gathered.pieces.iter().any(|keys| keys.logical_null_count() > 0);
         // Some types have no order; those just prune nothing.
-        if let Some(Ok(tests)) = (!wants_nulls && !gathered.bounds.is_empty()).then(|| self.tests(&gathered)) {
+        if let Some(Ok(tests)) =
+            (!wants_nulls && !gathered.bounds.is_empty()).then(|| self.tests(&gathered))
+        {
             for (filter, key) in &gathered.bounds {
                 filter.update(tests(key))?;
             }
@@ -114,11 +129,14 @@ impl KeySet {
         listed.retain(|value| !value.is_null());
         Ok(move |key: &Expression| {
             let test = |operator, value: &ScalarValue| {
-                Arc::new(BinaryExpr::new(Arc::clone(key), operator, lit(value.clone()))) as Expression
+                Arc::new(BinaryExpr::new(Arc::clone(key), operator, lit(value.clone())))
+                    as Expression
             };
             let equal = listed.iter().map(|value| test(Operator::Eq, value));
             let any = equal.reduce(|a, b| Arc::new(BinaryExpr::new(a, Operator::Or, b)));
-            any.unwrap_or_else(|| conjunction([test(Operator::GtEq, &least), test(Operator::LtEq, &greatest)]))
+            any.unwrap_or_else(|| {
+                conjunction([test(Operator::GtEq, &least), test(Operator::LtEq, &greatest)])
+            })
         })
     }
 
@@ -128,8 +146,11 @@ impl KeySet {
 
     /// A bit for each of `values`, unset if it is surely not a key.
     pub fn may_hold(&self, values: &ArrayRef) -> Result<BooleanBuffer> {
-        let build = || Members::of(&std::mem::take(&mut self.gathered.lock().pieces), &self.data_type).ok();
-        let Some(members) = self.is_known().then(|| self.members.get_or_init(build).as_ref()).flatten() else {
+        let build =
+            || Members::of(&std::mem::take(&mut self.gathered.lock().pieces), &self.data_type).ok();
+        let Some(members) =
+            self.is_known().then(|| self.members.get_or_init(build).as_ref()).flatten()
+        else {
             return Ok(BooleanBuffer::new_set(values.len()));
         };
         let values = cast(values, &self.data_type)?;
@@ -168,11 +189,14 @@ impl Members {
     fn of(pieces: &[ArrayRef], data_type: &DataType) -> Result<Self> {
         let count: usize = pieces.iter().map(|keys| keys.len()).sum();
         let is_whole = data_type.is_integer() || *data_type == DataType::Date32;
-        if let Some(Ok(numbers)) = is_whole.then(|| pieces.iter().map(as_numbers).collect::<Result<Vec<_>>>()) {
+        if let Some(Ok(numbers)) =
+            is_whole.then(|| pieces.iter().map(as_numbers).collect::<Result<Vec<_>>>())
+        {
             let least = numbers.iter().filter_map(min).min().unwrap_or(0);
             let span = numbers.iter().filter_map(max).max().unwrap_or(0).abs_diff(least);
             // An unsigned value past the signed ones has become NULL.
-            let are_all_there = numbers.iter().zip(pieces).all(|(a, b)| a.null_count() == b.null_count());
+            let are_all_there =
+                numbers.iter().zip(pieces).all(|(a, b)| a.null_count() == b.null_count());
             if are_all_there && span < BITMAP_BITS.max(64 * count as u64) {
                 let mut words = vec![0; span as usize / 64 + 1];
                 for number in numbers.iter().flatten().flatten() {

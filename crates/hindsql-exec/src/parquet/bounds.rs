@@ -14,7 +14,12 @@ use super::{ParquetFiles, Reading};
 
 impl Reading {
     /// For each of some row groups of one file, whether it may hold a matching row.
-    pub(super) fn may_match(&self, pruner: &Pruner, file: usize, groups: Range<usize>) -> Vec<bool> {
+    pub(super) fn may_match(
+        &self,
+        pruner: &Pruner,
+        file: usize,
+        groups: Range<usize>,
+    ) -> Vec<bool> {
         let zones = |field: &Field| {
             let column = self.files.schema.index_of(field.name()).ok()?;
             self.files.zones(column, file, groups.clone())
@@ -31,15 +36,17 @@ impl ParquetFiles {
         let (leaf, groups) = (footer.flat_leaf(place)?, &footer.metadata.row_groups()[groups]);
         let columns = footer.metadata.file_metadata().schema_descr();
         // Early writers ordered everything as signed numbers, bytes too.
-        let is_always_ordered = matches!(columns.column(leaf).physical_type(), Type::INT32 | Type::INT64)
-            && columns.column(leaf).sort_order() == SortOrder::SIGNED;
+        let is_always_ordered =
+            matches!(columns.column(leaf).physical_type(), Type::INT32 | Type::INT64)
+                && columns.column(leaf).sort_order() == SortOrder::SIGNED;
         let mut statistics = groups.iter().filter_map(|group| group.column(leaf).statistics());
         let is_ordered = columns.column(leaf).physical_type() != Type::INT96
             && (is_always_ordered || !statistics.any(|each| each.is_min_max_deprecated()));
         if !is_ordered || !cast_keeps_order(stored.data_type(), wanted) {
             return None;
         }
-        let converter = StatisticsConverter::try_new(stored.name(), &footer.schema, columns).ok()?;
+        let converter =
+            StatisticsConverter::try_new(stored.name(), &footer.schema, columns).ok()?;
         let converter = converter.with_missing_null_counts_as_zero(false);
         Some(Zones {
             least: cast(&converter.row_group_mins(groups).ok()?, wanted).ok()?,
@@ -50,7 +57,8 @@ impl ParquetFiles {
 
     pub(super) fn span_of(&self, column: usize) -> Option<f64> {
         self.schema.fields().get(column).filter(|field| field.data_type().is_integer())?;
-        let of_file = |file: usize| self.zones(column, file, 0..self.footers[file].metadata.num_row_groups());
+        let of_file =
+            |file: usize| self.zones(column, file, 0..self.footers[file].metadata.num_row_groups());
         Zones::span(&(0..self.footers.len()).filter_map(of_file).collect::<Vec<_>>())
     }
 }

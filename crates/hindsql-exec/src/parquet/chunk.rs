@@ -123,7 +123,9 @@ impl Chunk {
         let selection = (rows.start > 0)
             .then(|| vec![RowSelector::skip(rows.start), RowSelector::select(rows.len())].into());
         let batch_rows = batch_rows.min(rows.len());
-        Ok(ParquetRecordBatchReader::try_new_with_row_groups(&levels, &leaves, batch_rows, selection)?)
+        Ok(ParquetRecordBatchReader::try_new_with_row_groups(
+            &levels, &leaves, batch_rows, selection,
+        )?)
     }
 }
 

@@ -43,7 +43,15 @@ impl Codes {
     /// `pages` follow a dictionary of `length` values.
     pub fn new(pages: Box<dyn PageReader>, length: u32, is_optional: bool) -> Self {
         let of_window = Vec::new();
-        Self { pages, is_optional, null: length, page: None, next_row: 0, of_window, has_nulls: false }
+        Self {
+            pages,
+            is_optional,
+            null: length,
+            page: None,
+            next_row: 0,
+            of_window,
+            has_nulls: false,
+        }
     }
 
     /// Reads a window after the last. False if the writer gave up on the dictionary within it.
@@ -62,7 +70,8 @@ impl Codes {
             let here = wanted.as_mut().and_then(|wanted| {
                 wanted.split_off(..wanted.partition_point(|&row| (row as usize) < done))
             });
-            let (position, out) = (first + start - page.rows.start, &mut self.of_window[start..done]);
+            let (position, out) =
+                (first + start - page.rows.start, &mut self.of_window[start..done]);
             let null = self.null;
             let is_sound = match (&mut page.gaps, here) {
                 (Some(gaps), _) => {
@@ -135,7 +144,13 @@ impl Codes {
 
 impl Gaps {
     /// Fills `out` from the page's row `position` on, and says whether each code was below `null`.
-    fn read(&mut self, codes: &mut Runs, position: usize, out: &mut [u32], null: u32) -> Result<bool> {
+    fn read(
+        &mut self,
+        codes: &mut Runs,
+        position: usize,
+        out: &mut [u32],
+        null: u32,
+    ) -> Result<bool> {
         let mut unwanted = [0; 1024];
         while self.rows_passed < position {
             let count = unwanted.len().min(position - self.rows_passed);

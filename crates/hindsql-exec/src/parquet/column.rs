@@ -73,7 +73,8 @@ impl Column {
                     None => all[part].to_vec(),
                 };
                 let is_known = |at: usize| (chosen[at] as usize) < dictionary.len();
-                let nulls = codes.has_nulls.then(|| BooleanBuffer::collect_bool(chosen.len(), is_known));
+                let nulls =
+                    codes.has_nulls.then(|| BooleanBuffer::collect_bool(chosen.len(), is_known));
                 take(dictionary, &UInt32Array::new(chosen.into(), nulls.map(Into::into)), None)?
             }
             (State::Decoded { values, .. }, Some(rows)) => {
@@ -103,7 +104,8 @@ impl Stored {
         let missed = earlier.map_or(0, |earlier| (start - earlier) / self.window_rows - 1);
         let mut decoder = match std::mem::replace(&mut self.state, State::Unopened) {
             State::Decoded { mut decoder, .. } if missed <= WINDOWS_DECODED_IN_VAIN => {
-                (0..missed).try_for_each(|_| next_values(&mut decoder, self.window_rows).map(drop))?;
+                (0..missed)
+                    .try_for_each(|_| next_values(&mut decoder, self.window_rows).map(drop))?;
                 decoder
             }
             _ => self.chunk.values(start, self.window_rows)?,

@@ -50,7 +50,12 @@ impl Condition {
     }
 
     /// Narrows `window`, after whose start its row group has `rows_left` rows.
-    pub fn apply(&mut self, window: &mut Window, columns: &mut [Column], rows_left: usize) -> Result<()> {
+    pub fn apply(
+        &mut self,
+        window: &mut Window,
+        columns: &mut [Column],
+        rows_left: usize,
+    ) -> Result<()> {
         if let Test::Keys(keys) = &self.test
             && !(keys.is_known() && self.tally.is_worth_going_on())
         {

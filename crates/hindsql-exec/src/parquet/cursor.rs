@@ -72,14 +72,17 @@ impl Cursor {
     fn open(&mut self, group: RowGroup) -> Result<()> {
         let (reading, number) = (&self.reading, group.file);
         let footer = &reading.files.footers[number];
-        let may_match = |pruner: &_| reading.may_match(pruner, number, group.number..group.number + 1)[0];
+        let may_match =
+            |pruner: &_| reading.may_match(pruner, number, group.number..group.number + 1)[0];
         if !self.pruner.as_mut().and_then(DynamicPruner::current).is_none_or(may_match) {
             self.scanned.add(footer.rows_in(group.number));
             return Ok(());
         }
         let file = match self.file.take() {
             Some((open, file)) if open == number => file,
-            _ => Arc::new(Mutex::new(File::open(&footer.path).map_err(|cause| footer.failed(cause.into()))?)),
+            _ => Arc::new(Mutex::new(
+                File::open(&footer.path).map_err(|cause| footer.failed(cause.into()))?,
+            )),
         };
         let column = |&column: &usize| {
             let data_type = reading.table.field(column).data_type();

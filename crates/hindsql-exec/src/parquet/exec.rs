@@ -98,7 +98,8 @@ impl ParquetScanExec {
         let groups = self.partitions.concat();
         let sample = groups.get(groups.len() / 2).filter(|_| !self.conditions.is_empty());
         let share = sample.and_then(|&group| {
-            let (source, conditions) = ((Arc::clone(&self.reading), vec![group]), self.conditions.clone());
+            let (source, conditions) =
+                ((Arc::clone(&self.reading), vec![group]), self.conditions.clone());
             Cursor::new(source, conditions, None, SAMPLE_BATCH_ROWS, Count::new()).sample()
         });
         self.rows_in(&groups) as f64 * share.unwrap_or(1.0)
@@ -170,9 +171,15 @@ impl ExecutionPlan for ParquetScanExec {
             .with_updated_node(Arc::new(scan)))
     }
 
-    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
         let rows = match args.partition() {
-            Some(partition) => self.partitions.get(partition).map_or(0, |groups| self.rows_in(groups)),
+            Some(partition) => {
+                self.partitions.get(partition).map_or(0, |groups| self.rows_in(groups))
+            }
             None => self.rows_in(&self.partitions.concat()),
         };
         let is_whole = self.conditions.is_empty() && self.dynamic_filters.is_empty();
@@ -184,7 +191,11 @@ impl ExecutionPlan for ParquetScanExec {
         Some(self.metrics.clone_inner())
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         let groups = self.partitions.get(partition).cloned().unwrap_or_default();
         let pruner = conjunction_opt(self.dynamic_filters.clone())
             .map(|filter| DynamicPruner::new(filter, self.schema()));
@@ -200,7 +211,8 @@ impl ExecutionPlan for ParquetScanExec {
             let _timer = baseline.elapsed_compute().timer();
             Some(cursor.next()?.map(|batch| batch.record_output(&baseline)))
         });
-        let batches = cooperative(RecordBatchStreamAdapter::new(self.schema(), stream::iter(timed)));
+        let batches =
+            cooperative(RecordBatchStreamAdapter::new(self.schema(), stream::iter(timed)));
         let batches = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }

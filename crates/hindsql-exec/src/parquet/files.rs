@@ -49,10 +49,15 @@ impl ParquetFiles {
     pub fn uuid_columns(&self) -> Vec<String> {
         let holds_uuids = |column: usize| {
             let mut footers = self.footers.iter().enumerate();
-            footers.any(|(file, footer)| self.place_of(column, file).is_some_and(|at| footer.is_uuid(at)))
+            footers.any(|(file, footer)| {
+                self.place_of(column, file).is_some_and(|at| footer.is_uuid(at))
+            })
         };
         let fields = self.schema.fields().iter().enumerate();
-        fields.filter(|(column, _)| holds_uuids(*column)).map(|(_, field)| field.name().clone()).collect()
+        fields
+            .filter(|(column, _)| holds_uuids(*column))
+            .map(|(_, field)| field.name().clone())
+            .collect()
     }
 
     pub(super) fn place_of(&self, column: usize, file: usize) -> Option<usize> {

@@ -75,13 +75,13 @@ impl Footer {
             Schema::new(schema.fields().iter().map(as_parquet_means_it).collect::<Vec<_>>());
         let columns = stored_columns(columns);
         if columns.len() != schema.fields().len() {
- return exec_err!("its columns are laid out in a way that the format does not allow");
-}
+            return exec_err!("its columns are laid out in a way that the format does not allow");
+        }
         Ok(Self {
             path: path.to_owned(),
             bytes,
             metadata,
- columns,
+            columns,
             schema: transform_schema_to_view(&schema),
             rows,
         })
@@ -98,7 +98,8 @@ impl Footer {
     /// The one leaf of a column that is not nested.
     pub fn flat_leaf(&self, column: usize) -> Option<usize> {
         let is_flat = !self.schema.field(column).data_type().is_nested();
-        Some(self.columns[column].leaves.start).filter(|_| is_flat && self.columns[column].root.is_primitive())
+        Some(self.columns[column].leaves.start)
+            .filter(|_| is_flat && self.columns[column].root.is_primitive())
     }
 
     /// `cause`, met while reading the file's pages.
@@ -109,13 +110,17 @@ impl Footer {
 
 fn reason(cause: &DataFusionError) -> String {
     let message = cause.find_root().message();
-    message.trim_start_matches("Parquet argument error: ").trim_start_matches("Parquet error: ").to_owned()
+    message
+        .trim_start_matches("Parquet argument error: ")
+        .trim_start_matches("Parquet error: ")
+        .to_owned()
 }
 
 /// One for each Arrow field: a group with no leaves has none.
 fn stored_columns(schema: &SchemaDescriptor) -> Vec<StoredColumn> {
     let leaves: Vec<_> = (0..schema.num_columns()).collect();
-    let by_root = leaves.chunk_by(|&a, &b| schema.get_column_root_idx(a) == schema.get_column_root_idx(b));
+    let by_root =
+        leaves.chunk_by(|&a, &b| schema.get_column_root_idx(a) == schema.get_column_root_idx(b));
     let column = |leaves: &[usize]| StoredColumn {
         root: schema.get_column_root_ptr(leaves[0]),
         leaves: leaves[0]..leaves[0] + leaves.len(),

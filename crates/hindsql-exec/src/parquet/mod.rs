@@ -78,7 +78,9 @@ impl ParquetFiles {
         filters: &[Expr],
         workers: usize,
     ) -> Result<Plan> {
-        let table = Arc::new(Schema::new([&self.schema.fields()[..], of_paths.schema_ref().fields()].concat()));
+        let table = Arc::new(Schema::new(
+            [&self.schema.fields()[..], of_paths.schema_ref().fields()].concat(),
+        ));
         let output = Arc::new(table.project(&columns)?);
         let mut by_columns: BTreeMap<BTreeSet<&str>, Vec<Expr>> = BTreeMap::new();
         for filter in filters.iter().filter(|filter| cannot_fail(filter)) {
@@ -100,14 +102,18 @@ impl ParquetFiles {
         }
 
         let pruner = Pruner::plan(session, &table, filters)?;
-        let reading = Reading { files: self.clone(), of_paths: of_paths.clone(), table, columns, output };
+        let reading =
+            Reading { files: self.clone(), of_paths: of_paths.clone(), table, columns, output };
         let groups_of = |&file: &usize| {
             let numbers = 0..self.footers[file].metadata.num_row_groups();
-            let may_match = pruner.as_ref().map(|pruner| reading.may_match(pruner, file, numbers.clone()));
-            let numbers = numbers.filter(move |&number| may_match.as_ref().is_none_or(|each| each[number]));
+            let may_match =
+                pruner.as_ref().map(|pruner| reading.may_match(pruner, file, numbers.clone()));
+            let numbers =
+                numbers.filter(move |&number| may_match.as_ref().is_none_or(|each| each[number]));
             numbers.map(move |number| RowGroup { file, number })
         };
-        let groups = chosen.iter().flat_map(groups_of).filter(|group| reading.rows_in(*group) > 0).collect();
+        let groups =
+            chosen.iter().flat_map(groups_of).filter(|group| reading.rows_in(*group) > 0).collect();
         Ok(Arc::new(ParquetScanExec::new(reading, groups, conditions, workers)))
     }
 }

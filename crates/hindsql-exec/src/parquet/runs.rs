@@ -153,7 +153,8 @@ mod tests {
                 let run: Vec<_> = (0..count * GROUP).map(|_| value()).collect();
                 let bit = |at: usize| (run[at / width] >> (at % width) & 1) as u8;
                 bytes.extend(
-                    (0..count * width).map(|byte| (0..8).map(|at| bit(byte * 8 + at) << at).sum::<u8>()),
+                    (0..count * width)
+                        .map(|byte| (0..8).map(|at| bit(byte * 8 + at) << at).sum::<u8>()),
                 );
                 values.extend(run);
             } else {

@@ -149,9 +149,9 @@ impl FileSet {
         );
         let source = match format {
             Format::Parquet => {
-options.finish()?;
-Source::Parquet(ParquetFiles::open(paths, workers).await?)
-}
+                options.finish()?;
+                Source::Parquet(ParquetFiles::open(paths, workers).await?)
+            }
             Format::Csv => Source::Text(csv::open(paths, options, mentions, workers).await?),
             Format::Json => Source::Text(json::open(paths, options, workers).await?),
         };

@@ -153,7 +153,7 @@ impl TableProvider for FileTable {
                     Arc::new(TextPartition {
                         text: Arc::clone(text),
                         files: files.to_vec(),
-of_paths: self.of_paths.clone(),
+                        of_paths: self.of_paths.clone(),
                         wanted: wanted.clone(),
                         schema: Arc::clone(&schema),
                     }) as _
@@ -161,7 +161,7 @@ of_paths: self.of_paths.clone(),
                 Ok(Arc::new(StreamingTableExec::try_new(
                     Arc::clone(&schema),
                     // In the order given, which decides ties in a replacing table.
-files.chunks(files.len().div_ceil(workers)).map(partition).collect(),
+                    files.chunks(files.len().div_ceil(workers)).map(partition).collect(),
                     None,
                     [],
                     false,
@@ -191,7 +191,8 @@ impl PartitionStream for TextPartition {
             (self.clone(), context.session_config().target_partitions());
         let stored = text.schema().fields().len();
         let read = move |file: usize| {
-            let of_path = of_paths.columns().iter().map(|values| ScalarValue::try_from_array(values, file));
+            let of_path =
+                of_paths.columns().iter().map(|values| ScalarValue::try_from_array(values, file));
             let of_path: Vec<_> = of_path.collect::<Result<_>>()?;
             let (wanted, schema) = (wanted.clone(), Arc::clone(&schema));
             let own = wanted.iter().copied().filter(|&column| column < stored).collect();

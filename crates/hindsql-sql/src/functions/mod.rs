@@ -11,11 +11,14 @@ mod finer;
 mod fit;
 mod json;
 mod kernels;
+mod list_pairs;
 mod lists;
 pub(crate) mod macros;
 mod numbers;
 mod overloads;
 mod printf;
+mod quantiles;
+mod ranks;
 mod regexps;
 mod sums;
 mod texts;
@@ -42,9 +45,11 @@ use kernels::{shaped, unary};
 pub(crate) use numbers::canonical_float;
 pub(crate) use overloads::{is_whole, overload, overload_names, placeholders, resolve};
 pub(crate) use sums::exact_sum;
+pub(crate) use texts::unwrap_untyped;
 pub(crate) use time_formats::TimeFormat;
 pub(crate) use times::{
-    clamp_to_nanoseconds, intervals, is_span, scaled_span, since_1970, span_length, ticks_a_second,
+    INTERVAL, clamp_to_nanoseconds, counts_seconds, intervals, is_span, scaled_span, since_1970,
+    span_length, ticks_a_second,
 };
 use uuid::Uuid;
 
@@ -60,6 +65,10 @@ pub(crate) fn register(session: &mut SessionStateBuilder, database: &str) {
     session.aggregate_functions().get_or_insert_default().extend(
         [arg_extreme(true), arg_extreme(false), exact_sum(), sums::exact_mean()].map(Arc::new),
     );
+    session
+        .aggregate_functions()
+        .get_or_insert_default()
+        .extend(quantiles::aggregates().map(Arc::new));
     let numbers = TableFunction::new("numbers".to_owned(), Arc::new(clickhouse::Numbers));
     session
         .table_functions()
@@ -94,7 +103,12 @@ pub(crate) fn convert(value: Expr, to: DataType, tries: bool) -> Expr {
 
 /// `value`, marked as one that may be NULL.
 pub(crate) fn nullable(value: Expr) -> Expr {
-    shaped("nullable", |value, _| Ok(value.clone()), |arguments, _| Ok(Arc::clone(&arguments[0])))
+    opaque("nullable", value)
+}
+
+/// `value`, in a function of this name that the optimizer cannot see through.
+pub(crate) fn opaque(name: &'static str, value: Expr) -> Expr {
+    shaped(name, |value, _| Ok(value.clone()), |arguments, _| Ok(Arc::clone(&arguments[0])))
         .call(vec![value])
 }
 

@@ -7,7 +7,9 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit,
+};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 const MICROS_A_DAY: i64 = 86_400_000_000;
@@ -24,10 +26,16 @@ impl OptimizerRule for WholeDays {
         Some(ApplyOrder::TopDown)
     }
 
-    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
         let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
         let schema = DFSchema::clone(filter.input.schema());
-        let step = |part: Expr| Ok(as_dates(&part, &schema).map_or(Transformed::no(part), Transformed::yes));
+        let step = |part: Expr| {
+            Ok(as_dates(&part, &schema).map_or(Transformed::no(part), Transformed::yes))
+        };
         plan.map_expressions(|condition| condition.transform_up(step))
     }
 }
@@ -35,7 +43,9 @@ impl OptimizerRule for WholeDays {
 fn as_dates(comparison: &Expr, schema: &DFSchema) -> Option<Expr> {
     use Operator::*;
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = comparison else { return None };
-    let (Expr::Cast(cast), Expr::Literal(ScalarValue::TimestampMicrosecond(Some(micros), zone), _)) = (&**left, &**right) else {
+    let (Expr::Cast(cast), Expr::Literal(ScalarValue::TimestampMicrosecond(Some(micros), zone), _)) =
+        (&**left, &**right)
+    else {
         return None;
     };
     let is_date = cast.expr.get_type(schema).ok()? == DataType::Date32;

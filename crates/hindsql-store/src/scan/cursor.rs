@@ -81,7 +81,7 @@ impl Cursor {
         Self {
             slices: slices.into_iter(),
             dynamic: dynamic.map(|filter| DynamicPruner::new(filter, Arc::clone(&reading.output))),
-reading,
+            reading,
             batch_rows,
             file: None,
             group: None,
@@ -144,7 +144,8 @@ reading,
         let Some(file) = &mut self.file else { return Ok(()) };
         if let Some(dynamic) = &mut self.dynamic {
             let pruner = dynamic.current().cloned();
-            if std::mem::replace(&mut file.generation, dynamic.generation()) != dynamic.generation() {
+            if std::mem::replace(&mut file.generation, dynamic.generation()) != dynamic.generation()
+            {
                 file.prune(pruner.as_ref()).await?;
             }
         }

@@ -24,10 +24,10 @@ use datafusion::physical_plan::{
 };
 use futures::{TryStreamExt, stream};
 
-use super::{DynamicPruner, Reading};
 use super::cursor::Cursor;
-use crate::{DataFile, Zones};
+use super::{DynamicPruner, Reading};
 use crate::write::ROW_GROUP_ROWS;
+use crate::{DataFile, Zones};
 
 /// DataFusion's own guess at a filter, by which it chooses a join's sides.
 const FILTERED_ROWS_PER_MATCH: usize = 5;
@@ -99,7 +99,8 @@ impl ScanExec {
 
     /// The [`Zones::span`] of one of the returned columns.
     pub fn span_of(&self, column: usize) -> Option<f64> {
-        let field = Some(self.reading.output.field(column)).filter(|field| field.data_type().is_integer())?;
+        let field = Some(self.reading.output.field(column))
+            .filter(|field| field.data_type().is_integer())?;
         Zones::span(&self.data_files().map(|file| Zones::of_file(file, field)).collect::<Vec<_>>())
     }
 

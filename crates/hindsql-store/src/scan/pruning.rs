@@ -6,18 +6,18 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, UInt64Array};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::catalog::Session;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema, ScalarValue};
-use datafusion::catalog::Session;
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::Expr;
-use datafusion::physical_plan::filter_pushdown::{ChildPushdownResult, FilterPushdownPhase};
-use datafusion::physical_expr_common::physical_expr::snapshot_generation;
 use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::expressions::{CastExpr, TryCastExpr};
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt, split_conjunction};
+use datafusion::physical_expr_common::physical_expr::snapshot_generation;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
+use datafusion::physical_plan::filter_pushdown::{ChildPushdownResult, FilterPushdownPhase};
 
 use crate::zones::Zones;
 use crate::{DataFile, FileReader, stats, types};
@@ -72,7 +72,11 @@ impl DynamicPruner {
 
 impl Pruner {
     /// That of a query's `filters` on a `table`.
-    pub fn plan(session: &dyn Session, table: &SchemaRef, filters: &[Expr]) -> Result<Option<Self>> {
+    pub fn plan(
+        session: &dyn Session,
+        table: &SchemaRef,
+        filters: &[Expr],
+    ) -> Result<Option<Self>> {
         let named = DFSchema::try_from(Arc::clone(table))?;
         // A filter that cannot be planned alone, such as one with a subquery, just prunes nothing.
         let plannable = filters
@@ -124,7 +128,11 @@ impl Pruner {
     }
 
     /// For each of some zones, with so many `rows`, whether it may hold a matching row.
-    pub fn may_match(&self, rows: UInt64Array, zones: &dyn Fn(&Field) -> Option<Zones>) -> Vec<bool> {
+    pub fn may_match(
+        &self,
+        rows: UInt64Array,
+        zones: &dyn Fn(&Field) -> Option<Zones>,
+    ) -> Vec<bool> {
         let count = rows.len();
         let bounds = Bounds { schema: self.0.schema(), rows, zones };
         self.0.prune(&bounds).unwrap_or_else(|_| vec![true; count])

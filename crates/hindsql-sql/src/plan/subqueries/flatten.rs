@@ -43,21 +43,21 @@ fn filtered(plan: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
 
 /// The `columns` that hold the results of `aggregate`, or what each gives for no rows.
 pub(super) fn or_when_empty(aggregate: &Aggregate, columns: &[Column]) -> Result<Vec<Expr>> {
-        let mut results = Vec::new();
-        for ((call, value), field) in
-            aggregate.aggr_expr.iter().zip(values(columns)).zip(aggregate.schema.fields())
-        {
-            let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
-                return not_impl_err!(
-                    "{call} cannot stand in a subquery that uses the outer query's columns"
-                );
-            };
-            results.push(match call.func.default_value(field.data_type())? {
-                none if none.is_null() => value,
-                empty => when(value.clone().is_null(), lit(empty)).otherwise(value)?,
-            });
-        }
-Ok(results)
+    let mut results = Vec::new();
+    for ((call, value), field) in
+        aggregate.aggr_expr.iter().zip(values(columns)).zip(aggregate.schema.fields())
+    {
+        let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else {
+            return not_impl_err!(
+                "{call} cannot stand in a subquery that uses the outer query's columns"
+            );
+        };
+        results.push(match call.func.default_value(field.data_type())? {
+            none if none.is_null() => value,
+            empty => when(value.clone().is_null(), lit(empty)).otherwise(value)?,
+        });
+    }
+    Ok(results)
 }
 
 impl Keys<'_> {

@@ -24,7 +24,9 @@ pub(super) struct Grouped {
 
 /// The outer and the inner side of `outer = inner`.
 fn sides(condition: &Expr) -> Option<(Expr, Expr)> {
-    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else { return None };
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else {
+        return None;
+    };
     let is_split = |(outer, inner): &(&Expr, &Expr)| {
         !outer.any_column_refs() && inner.any_column_refs() && !inner.contains_outer()
     };
@@ -39,8 +41,9 @@ impl Grouped {
             return Ok(None);
         };
         let LogicalPlan::Filter(filter) = &*aggregate.input else { return Ok(None) };
-        let (correlated, own): (Vec<_>, Vec<_>) =
-            split_conjunction(&filter.predicate).into_iter().partition(|each| each.contains_outer());
+        let (correlated, own): (Vec<_>, Vec<_>) = split_conjunction(&filter.predicate)
+            .into_iter()
+            .partition(|each| each.contains_outer());
         let fits = aggregate.group_expr.is_empty()
             && !aggregate.aggr_expr.iter().chain([value]).any(Expr::contains_outer)
             && !is_correlated(&filter.input)
@@ -56,12 +59,18 @@ impl Grouped {
         let (calls, results) = names.give(aggregate.aggr_expr.clone());
         let results = or_when_empty(aggregate, &results)?;
         let put_result = |part: Expr| match &part {
-            Expr::Column(column) => Ok(Transformed::yes(results[aggregate.schema.index_of_column(column)?].clone())),
+            Expr::Column(column) => {
+                Ok(Transformed::yes(results[aggregate.schema.index_of_column(column)?].clone()))
+            }
             _ => Ok(Transformed::no(part)),
         };
         Ok(Some(Self {
             rows: LogicalPlan::Aggregate(Aggregate::try_new(input, groups, calls)?),
-            equalities: outer_sides.into_iter().zip(keys).map(|(outer, key)| outer.eq(Expr::Column(key))).collect(),
+            equalities: outer_sides
+                .into_iter()
+                .zip(keys)
+                .map(|(outer, key)| outer.eq(Expr::Column(key)))
+                .collect(),
             value: value.clone().unalias().transform_up(put_result)?.data,
         }))
     }

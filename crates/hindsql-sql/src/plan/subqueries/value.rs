@@ -122,7 +122,8 @@ impl<'a> Outer<'a> {
     fn scalar(&mut self, subquery: &LogicalPlan) -> Result<Expr> {
         if let Some(grouped) = Grouped::of(subquery, self.rows.schema(), self.names)? {
             let outer = LogicalPlanBuilder::new(std::mem::take(&mut self.extended));
-            self.extended = outer.join_on(grouped.rows, JoinType::Left, grouped.equalities)?.build()?;
+            self.extended =
+                outer.join_on(grouped.rows, JoinType::Left, grouped.equalities)?.build()?;
             return Ok(grouped.value);
         }
         let value = only_column(subquery)?;
