@@ -41,6 +41,7 @@ bench: $(PEERS)/ready
 	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --shape composite
 	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --shape wide --rows 2000000 --batch-rows 10000
 	$(BENCH) bench/replacing_stream.py $(BENCH_FLAGS)
+	$(BENCH) bench/queries.py $(BENCH_FLAGS)
 
 $(INTEROP)/ready: interop/requirements.txt
 	python3 -m venv $(INTEROP)

@@ -9,6 +9,7 @@ mod cloning;
 mod errors;
 mod everyday_files;
 mod files;
+mod plans;
 mod racing;
 mod replacing;
 mod replacing_model;
