@@ -1,11 +1,14 @@
-# `demo`, `test`, `lint` and `install` need only Rust. `interop` and `bench` also need Python 3.11+.
+# `demo`, `test`, `lint`, `install` and `conformance` need only Rust. `interop` and `bench` also need Python 3.11+.
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 INTEROP := $(TARGET)/python-interop
 PEERS := $(TARGET)/python-peers
 BENCH := $(PEERS)/bin/python -B
 BENCH_FLAGS = --work $(TARGET)/bench --hindsql $(TARGET)/release/hindsql
+SQLITE_RATES := slt --set integer_division=true --set default_null_order=nulls_first_on_asc_last_on_desc \
+	--rates sqllogic/rates.txt
+SAMPLE := select1.test select2.test evidence/in1.test evidence/in2.test random/aggregates/slt_good_129.test
 
-.PHONY: demo test lint install interop lint-python bench
+.PHONY: demo test lint install conformance conformance-sample interop lint-python bench
 
 demo:
 	cargo run --locked --bin hindsql -- sql -f data/demo.sql
@@ -19,6 +22,14 @@ lint:
 
 install:
 	cargo install --locked --path crates/hindsql-cli
+
+conformance conformance-sample: CORPUS ?= $(error name the folder of SQLite's sqllogictest files with CORPUS=DIR)
+
+conformance:
+	cargo run --locked --release --bin hindsql -- $(SQLITE_RATES) "$(CORPUS)"
+
+conformance-sample:
+	cargo run --locked --bin hindsql -- $(SQLITE_RATES) $(SAMPLE:%="$(CORPUS)/%")
 
 interop: $(INTEROP)/ready
 	cargo build --locked

@@ -17,6 +17,10 @@ use sqllogictest::{
 
 use crate::Failure;
 
+/// Stands for a file's scratch folder. It is sqllogictest's name, whose own substitution would also
+/// take every other `$` and `\`.
+const SCRATCH: &str = "$__TEST_DIR__";
+
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// A setting for each file's database, such as integer_division=true
@@ -25,7 +29,7 @@ pub(crate) struct Arguments {
     /// Print each file's share of queries passed, and fail only if one is below its rate in this file
     #[arg(long, value_name = "FILE")]
     rates: Option<PathBuf>,
-    /// The files to run
+    /// The files to run; a folder stands for every .test and .slt file under it
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }
@@ -47,7 +51,12 @@ struct Tally {
 pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let least_rates = arguments.rates.as_ref().map(std::fs::read_to_string).transpose()?;
     let (mut tally, mut has_dropped) = (Tally::default(), false);
-    for file in &arguments.files {
+    let mut files = Vec::new();
+    arguments.files.iter().try_for_each(|path| list(path, &mut files))?;
+    if files.is_empty() {
+        return Err("there is no .test or .slt file there".into());
+    }
+    for file in &files {
         let database = Database::in_memory(Options::default())?;
         arguments.settings.iter().try_for_each(|(name, value)| database.set(name, value))?;
         (tally.queries, tally.queries_passed) = (0, 0);
@@ -62,6 +71,20 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     writeln!(std::io::stdout(), "{} passed, {} failed", tally.passed, tally.failed)?;
     let is_good = if least_rates.is_some() { !has_dropped } else { tally.failed == 0 };
     Ok(if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn list(path: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
+    if !path.is_dir() {
+        files.push(path.to_owned());
+        return Ok(());
+    }
+    let inside = path.read_dir()?.map(|entry| Ok(entry?.path()));
+    let mut inside = inside.collect::<std::io::Result<Vec<_>>>()?;
+    inside.retain(|path| {
+        path.is_dir() || path.extension().is_some_and(|ending| ending == "test" || ending == "slt")
+    });
+    inside.sort();
+    inside.iter().try_for_each(|path| list(path, files))
 }
 
 /// Says if the rate is at least the file's own in `least_rates`, whose lines are a percentage and a path.
@@ -89,6 +112,11 @@ fn print_rate(file: &Path, tally: &Tally, least_rates: &str) -> Result<bool, Fai
 
 async fn run_file(file: &Path, database: Database, tally: &mut Tally) -> Result<(), Failure> {
     let script = without_trailing_comments(&std::fs::read_to_string(file)?);
+    let scratch = script.contains(SCRATCH).then(tempfile::tempdir).transpose()?;
+    let script = match &scratch {
+        Some(folder) => script.replace(SCRATCH, &folder.path().to_string_lossy()),
+        None => script,
+    };
     let records = sqllogictest::parse_with_name::<Letter>(&script, file.to_string_lossy())?;
     let connection = Connection { database, expected: Arc::default() };
     let mut runner = Runner::new(|| async { Ok(connection.clone()) });

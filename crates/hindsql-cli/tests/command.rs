@@ -101,6 +101,21 @@ query T\nSELECT 7 / 2\n----\n3\n";
 }
 
 #[test]
+fn slt_fails_only_if_a_file_falls_below_its_rate() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = "statement ok\nCOPY (SELECT 1 AS a) TO '$__TEST_DIR__/a.csv'\n
+query I\nFROM '$__TEST_DIR__/a.csv'\n----\n1\n\nquery I\nSELECT 1\n----\n2\n";
+    fs::create_dir_all(folder.path().join("corpus/deep")).unwrap();
+    fs::write(folder.path().join("corpus/deep/a.test"), script).unwrap();
+    for (least, is_met) in [("50", true), ("50.1", false)] {
+        fs::write(folder.path().join("rates"), format!("{least} deep/a.test\n")).unwrap();
+        let outcome = hindsql(folder.path(), &["slt", "--rates", "rates", "corpus"], "");
+        assert!(outcome.stdout.starts_with(" 50.00%"), "{}", outcome.stdout);
+        assert_eq!(outcome.succeeded, is_met);
+    }
+}
+
+#[test]
 fn each_format_prints_each_result() {
     let sql = "CREATE TABLE t AS SELECT 'a|b,c' AS s, NULL AS n, 'NaN'::DOUBLE AS x, [1.50] AS l; FROM t; SELECT s FROM t WHERE false";
     let expected = [
