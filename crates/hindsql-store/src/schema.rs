@@ -53,6 +53,8 @@ pub enum Domain {
     Enum(Vec<(String, i16)>),
     /// At most this many bytes.
     MaxBytes(usize),
+    /// Valid JSON.
+    Json,
 }
 
 /// One column of a table.

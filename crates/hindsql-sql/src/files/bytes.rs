@@ -206,7 +206,7 @@ impl Block {
     /// `reader` is the function that takes an `encoding`.
     pub fn text(&self, path: &Path, reader: &str) -> Result<&str> {
         std::str::from_utf8(&self.bytes).map_err(|cause| {
-            let problem = format!("this is not UTF-8; name the file's encoding, as in {reader}(path, encoding = 'windows-1252')");
+            let problem = format!("this is not UTF-8; name the file's encoding, as in {reader}(path, encoding = 'windows-1252'), or its compression");
             self.error_at(path, cause.valid_up_to(), problem)
         })
     }

@@ -17,7 +17,7 @@ use hindsql_store::tasks::map_in_parallel;
 use super::bytes::{Block, Decoding};
 use super::table::{Columns, TextFiles};
 use super::{Options, in_order};
-use crate::json::{Json, Kind, Shape, to_array};
+use crate::json::{Json, Kind, Shape, shaped_array, shortened};
 
 #[derive(Debug, Clone, Copy)]
 struct Reader {
@@ -31,6 +31,7 @@ struct JsonFiles {
     reader: Reader,
     paths: Vec<PathBuf>,
     schema: SchemaRef,
+    shape: Shape,
     are_records: bool,
 }
 
@@ -54,8 +55,8 @@ pub(super) async fn open(
     options.hints(&["auto_detect", "sample_size", "maximum_object_size", "maximum_sample_files"]);
     options.finish()?;
 
+    let mut all = Shape::Unknown;
     let row = if columns.is_empty() {
-        let mut all = Shape::Unknown;
         let shapes = map_in_parallel(paths.clone(), workers, move |path| async move {
             let shapes = reader.blocks(&path, workers, |values| {
                 let mut shape = Shape::Unknown;
@@ -69,6 +70,7 @@ pub(super) async fn open(
             shapes.try_fold(Shape::Unknown, merge).await
         });
         shapes.await?.into_iter().for_each(|shape| all.merge(shape, 0));
+        all.settle(0);
         all.data_type()
     } else {
         let field = |(name, of): (Option<String>, _)| Some(Field::new(name?, of, true));
@@ -81,11 +83,20 @@ pub(super) async fn open(
         DataType::Struct(fields) => (fields, true),
         other => (vec![Field::new("json", other, true)].into(), false),
     };
-    Ok(Arc::new(JsonFiles { reader, paths, schema: Arc::new(Schema::new(fields)), are_records }))
+    Ok(Arc::new(JsonFiles {
+        reader,
+        paths,
+        schema: Arc::new(Schema::new(fields)),
+        shape: all,
+        are_records,
+    }))
 }
 
+/// A mistake, and where it is.
+type Failure = (serde_json::Error, usize);
+
 /// The whole values at the start of `text`, and where they end. In a list, each follows its `[` or `,`.
-fn values(text: &[u8], is_list: bool) -> (Vec<Json<'_>>, usize, Option<serde_json::Error>) {
+fn values(text: &[u8], is_list: bool) -> (Vec<Json<'_>>, usize, Option<Failure>) {
     let (mut found, mut end) = (Vec::new(), 0);
     loop {
         let start = match text[end..].trim_ascii_start() {
@@ -100,7 +111,13 @@ fn values(text: &[u8], is_list: bool) -> (Vec<Json<'_>>, usize, Option<serde_jso
         let mut stream = serde_json::Deserializer::from_slice(&text[start..]).into_iter();
         match stream.next() {
             Some(Ok(value)) => found.push(value),
-            failed => return (found, end, failed.and_then(Result::err)),
+            None => return (found, end, None),
+            Some(Err(cause)) => {
+                let lines = text[start..].split_inclusive(|&byte| byte == b'\n');
+                let above: usize = lines.take(cause.line().saturating_sub(1)).map(<[_]>::len).sum();
+                let offset = start + above + cause.column().saturating_sub(1);
+                return (found, end, Some((cause, offset)));
+            }
         }
         end = start + stream.byte_offset();
     }
@@ -114,14 +131,14 @@ fn whole_values<'a>(block: &'a Block, path: &Path, is_list: bool) -> Result<Vec<
     if failure.is_none() && if is_list && block.is_last { is_closed } else { rest.is_empty() } {
         return Ok(found);
     }
-    let lines = failure.as_ref().map_or(0, |cause| cause.line().saturating_sub(1));
-    let offset = text[end..]
-        .match_indices('\n')
-        .take(lines)
-        .last()
-        .map_or(text.len() - rest.len(), |(at, _)| end + at + 1);
-    let problem = match failure.as_ref().filter(|cause| !cause.is_eof()) {
-        Some(cause) => format!("this is not JSON ({})", cause.to_string().split(" at line").next().unwrap_or_default()),
+    let mistake = failure.as_ref().filter(|(cause, _)| !cause.is_eof());
+    let offset = text.floor_char_boundary(mistake.map_or(text.len() - rest.len(), |(_, at)| *at));
+    let problem = match mistake {
+        Some((cause, _)) => {
+            let (cause, near) = (cause.to_string(), text[offset..].lines().next().unwrap_or_default());
+            let cause = cause.split(" at line").next().unwrap_or_default();
+            format!("this is not JSON ({cause}): {}", shortened(near).replace(char::is_control, " "))
+        }
         None if failure.is_some() || rest.trim_matches([',', ' ']).is_empty() => "the JSON never ends; the file may be cut short".to_owned(),
         None => "this is not one list; for a value a line, use read_json(path, format = 'newline_delimited')".to_owned(),
     };
@@ -150,7 +167,7 @@ impl Reader {
             true => memchr::memrchr(b'\n', text).map(|at| at + 1),
             // The last value may be a number that goes on, so it is left for the next block.
             false => match values(text, is_list) {
-                (_, _, Some(mistake)) if !mistake.is_eof() => Some(text.len()),
+                (_, _, Some((mistake, _))) if !mistake.is_eof() => Some(text.len()),
                 (found, ..) => found.iter().nth_back(1).map(|value| {
                     value.raw().as_bytes().as_ptr_range().end.addr() - text.as_ptr().addr()
                 }),
@@ -180,13 +197,16 @@ impl TextFiles for JsonFiles {
         workers: usize,
     ) -> Result<BoxStream<'static, Result<Columns>>> {
         let (fields, are_records) = (self.schema.project(&columns)?.fields, self.are_records);
+        let files = Arc::clone(&self);
         let columns = self.reader.blocks(&self.paths[file], workers, move |values| {
             let rows: Vec<_> =
                 values.iter().map(|&value| (value.kind() != Kind::Null).then_some(value)).collect();
             let columns = match &fields[..] {
                 [] => Vec::new(),
-                [only] if !are_records => vec![to_array(&rows, only.data_type(), false)?],
-                _ => to_array(&rows, &DataType::Struct(fields.clone()), false)?
+                [only] if !are_records => {
+                    vec![shaped_array(&rows, only.data_type(), &files.shape, false)?]
+                }
+                _ => shaped_array(&rows, &DataType::Struct(fields.clone()), &files.shape, false)?
                     .as_struct()
                     .columns()
                     .to_vec(),

@@ -7,13 +7,14 @@ mod bytes;
 mod copy;
 mod csv;
 mod json;
+mod marks;
 mod options;
 mod parquet;
 mod paths;
 mod table;
 pub(crate) mod values;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -31,6 +32,8 @@ pub(crate) use paths::Found;
 use table::{FileTable, Source};
 
 pub(crate) const FILENAME: &str = "filename";
+/// The option by which `COPY FROM` tells `read_csv` of the columns that it fills.
+pub(crate) const TARGET: &str = "#target";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -181,6 +184,24 @@ impl FileSet {
         let table = Arc::new(FileTable::new(source, files.len(), of_paths)?);
         Ok((parquet::with_uuids_as_text(table, &uuids)?, is_implicit))
     }
+}
+
+/// A name for each column: `column2` if it has none, and `name_1` for a repeat in any case.
+pub(crate) fn unique_names<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+    // Each name taken, and how many copies of it have been tried.
+    let mut taken = HashMap::<String, usize>::new();
+    let choose = |(position, name): (usize, &str)| {
+        let name = if name.is_empty() { format!("column{position}") } else { name.to_owned() };
+        let mut choice = name.clone();
+        while taken.contains_key(&choice.to_lowercase()) {
+            let copies = taken.entry(name.to_lowercase()).or_default();
+            *copies += 1;
+            choice = format!("{name}_{copies}");
+        }
+        taken.insert(choice.to_lowercase(), 0);
+        choice
+    };
+    names.enumerate().map(choose).collect()
 }
 
 /// `work` of each of `items`, run on other tasks and returned in order.

@@ -126,7 +126,7 @@ impl Options {
             Some((name, _)) => plan_err!(
                 "{} has no option {name}; {}",
                 self.owner,
-                suggest(name, self.known.iter().copied())
+                suggest(name, self.known.iter().copied().filter(|known| !known.starts_with('#')))
             ),
             None => Ok(()),
         }

@@ -15,6 +15,7 @@ use datafusion::arrow::datatypes::{
     TimestampMicrosecondType, TimestampNanosecondType,
 };
 
+use super::marks::Marks;
 use crate::functions::TimeFormat;
 
 /// A double keeps this many significant digits.
@@ -23,8 +24,18 @@ const DOUBLE_DIGITS: usize = 17;
 pub(super) const EXACT_DIGITS: usize = f64::DIGITS as usize;
 const DAY_MICROS: i64 = 86_400_000_000;
 
-/// A format, and its text.
-pub(crate) type Spelling = Arc<(TimeFormat, String)>;
+/// One way to write dates or times.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Formats {
+    /// As an option would give it.
+    pub name: String,
+    /// A value may be in any of these.
+    pub formats: Vec<TimeFormat>,
+    /// The fewest bytes that its date takes.
+    pub shortest: usize,
+}
+
+pub(crate) type Spelling = Arc<Formats>;
 
 /// One way to read a column's text.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,6 +49,9 @@ pub(crate) enum Reading {
     Double {
         comma: bool,
     },
+    /// With a mark between thousands.
+    GroupedInteger(Marks),
+    GroupedDouble(Marks),
     /// With no spelling, ISO 8601.
     Date(Option<Spelling>),
     Timestamp(Option<Spelling>),
@@ -45,6 +59,8 @@ pub(crate) enum Reading {
     FineTimestamp,
     /// ISO 8601 with an offset.
     Instant,
+    /// Text made ready for a cast: NULL if it is blank, and without these marks.
+    Uncast(Marks),
     Text,
 }
 
@@ -61,14 +77,14 @@ impl Reading {
         match self {
             Self::Nothing => DataType::Null,
             Self::Boolean => DataType::Boolean,
-            Self::Integer => DataType::Int64,
+            Self::Integer | Self::GroupedInteger(_) => DataType::Int64,
             Self::HugeInteger => DataType::Decimal128(38, 0),
-            Self::Double { .. } => DataType::Float64,
+            Self::Double { .. } | Self::GroupedDouble(_) => DataType::Float64,
             Self::Date(_) => DataType::Date32,
             Self::Timestamp(_) => hindsql_store::types::TIMESTAMP,
             Self::FineTimestamp => DataType::Timestamp(TimeUnit::Nanosecond, None),
             Self::Instant => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-            Self::Text => DataType::Utf8View,
+            Self::Uncast(_) | Self::Text => DataType::Utf8View,
         }
     }
 
@@ -83,7 +99,9 @@ impl Reading {
             Self::Timestamp(spelling) => timestamp(text, spelling).is_some(),
             Self::FineTimestamp => fine_timestamp(text).is_some(),
             Self::Instant => instant(text).is_some(),
-            Self::Text => true,
+            Self::GroupedInteger(marks) => grouped_integer(text, *marks).is_some(),
+            Self::GroupedDouble(marks) => grouped_double(text, *marks).is_some(),
+            Self::Uncast(_) | Self::Text => true,
         }
     }
 
@@ -97,6 +115,23 @@ impl Reading {
                 let mut column = StringViewBuilder::with_capacity(texts.len());
                 texts.for_each(|text| column.append_option(text));
                 Ok(Arc::new(column.finish()))
+            }
+            Self::Uncast(marks) => {
+                let mut column = StringViewBuilder::with_capacity(texts.len());
+                for text in texts {
+                    let text = text.as_deref().map(trimmed).filter(|text| !text.is_empty());
+                    match text.filter(|_| *marks != Marks::default()) {
+                        Some(text) => column.append_value(marks.plain(text).unwrap_or(text.into())),
+                        None => column.append_option(text),
+                    }
+                }
+                Ok(Arc::new(column.finish()))
+            }
+            Self::GroupedInteger(marks) => {
+                self.primitives::<Int64Type>(texts, |text| grouped_integer(text, *marks))
+            }
+            Self::GroupedDouble(marks) => {
+                self.primitives::<Float64Type>(texts, |text| grouped_double(text, *marks))
             }
             Self::Nothing => Ok(new_null_array(&DataType::Null, texts.len())),
             Self::Boolean => Ok(Arc::new(
@@ -206,6 +241,14 @@ fn double(text: &str, comma: bool) -> Option<f64> {
     })
 }
 
+fn grouped_integer(text: &str, marks: Marks) -> Option<i64> {
+    integer(&marks.plain(text)?)
+}
+
+fn grouped_double(text: &str, marks: Marks) -> Option<f64> {
+    double(&marks.plain(text)?, false)
+}
+
 fn number_of(digits: &[u8]) -> Option<u32> {
     digits.iter().try_fold(0, |number, digit| {
         digit.is_ascii_digit().then(|| number * 10 + u32::from(digit - b'0'))
@@ -224,7 +267,9 @@ fn iso_date(text: &[u8]) -> Option<i32> {
 
 /// `%Y` would read a year of two digits as one of the first century.
 fn spelt(text: &str, spelling: &Spelling) -> Option<NaiveDateTime> {
-    spelling.0.read(text).filter(|time| time.year() >= 1000)
+    let time = spelling.formats.iter().find_map(|format| format.read(text))?;
+    let date = text.split(' ').next().unwrap_or_default();
+    (time.year() >= 1000 && date.len() >= spelling.shortest).then_some(time)
 }
 
 fn date(text: &str, spelling: &Option<Spelling>) -> Option<i32> {

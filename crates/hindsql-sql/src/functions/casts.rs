@@ -35,6 +35,9 @@ pub(crate) fn implicit(mut value: Expr, to: &DataType, columns: &DFSchema) -> Re
 
 /// What replaces a `CAST`, or a `TRY_CAST` if it `tries`, that [`prepare_cast`] cannot put right.
 pub(crate) fn explicit(value: &Expr, from: &DataType, to: &DataType, tries: bool) -> Option<Expr> {
+    if let Some(cast) = super::json::cast_from_json(value, to, tries) {
+        return Some(cast);
+    }
     if tries && is_number_to_time(from, to) {
         return Some(since_1970(possible_seconds(value.clone()), to));
     }

@@ -44,7 +44,15 @@ impl Fit {
         ScalarUDF::from(self).call(vec![value])
     }
 
+    /// Whether values of this type are to become JSON, as all but text do in a JSON column.
+    pub fn encodes(&self, from: &DataType) -> bool {
+        self.domain == Some(Domain::Json) && self.to.is_string() && !from.is_string()
+    }
+
     pub fn apply(&self, values: &ArrayRef) -> Result<ArrayRef> {
+        if self.encodes(values.data_type()) {
+            return strict_cast(&crate::text::json_values(values)?, &self.to);
+        }
         let fitted = converted(values, &self.to).and_then(|fitted| match &self.domain {
             Some(domain) => within(domain, &fitted),
             None => Ok(fitted),
@@ -105,6 +113,7 @@ pub(super) fn within(domain: &Domain, values: &ArrayRef) -> Result<ArrayRef> {
     let texts = strict_cast(values, &DataType::Utf8View)?;
     let texts = texts.as_string_view();
     let kept = match domain {
+        Domain::Json => super::json::checked(texts, false)?,
         Domain::Uuid => uuids(texts)?,
         Domain::Enum(labels) => labelled(labels, texts)?,
         Domain::MaxBytes(most) => match texts.iter().flatten().find(|text| text.len() > *most) {

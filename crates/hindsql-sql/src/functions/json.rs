@@ -15,12 +15,12 @@ use datafusion::logical_expr::{Expr, lit};
 use super::kernels::kernel;
 use super::overloads::{Call, Definition, MANY};
 use super::texts::list_of_text;
-use crate::json::{self, Json, Kind, Path};
+use crate::json::{self, Json, Kind, MAX_DEPTH, Path};
 use crate::text;
 
 pub(super) const FUNCTIONS: &[Definition] = &[
     ("from_json", 2..=2, |call| {
-        let to = described(Json::parse(call.constant(1)?)?)?;
+        let to = described(Json::parse(call.constant(1)?)?, 0)?;
         Ok(kernel("from_json", vec![call.text(0)?], to.clone(), move |values| {
             let texts = values[0].as_string_view().iter();
             let values = texts.map(|text| text.map(Json::parse).transpose());
@@ -183,7 +183,7 @@ pub(super) fn extract(call: &Call, as_text: bool) -> Result<Expr> {
 
 fn to_json(call: &Call, at: usize) -> Result<Expr> {
     let value = call.value(at).unalias();
-    if matches!(&value, Expr::ScalarFunction(inner) if inner.name().starts_with(GIVES_JSON)) {
+    if is_json(&value) {
         return Ok(value);
     }
     Ok(kernel(format!("{GIVES_JSON}to_json"), vec![value], Utf8View, |values| {
@@ -200,15 +200,53 @@ fn cast_to_json(call: &Call, tries: bool) -> Result<Expr> {
         format!("{GIVES_JSON}{}", &call.name[1..]),
         vec![call.text(0)?],
         Utf8View,
-        move |values| {
-            let check = |text| match Json::parse(text) {
-                Err(_) if tries => Ok(None),
-                checked => checked.map(|_| Some(text)),
-            };
-            let texts = values[0].as_string_view().iter().map(|text| text.map_or(Ok(None), check));
-            Ok(Arc::new(texts.collect::<Result<StringViewArray>>()?))
-        },
+        move |values| Ok(Arc::new(checked(values[0].as_string_view(), tries)?)),
     ))
+}
+
+/// Text that is not JSON is an error or, if it `tries`, NULL.
+pub(super) fn checked(texts: &StringViewArray, tries: bool) -> Result<StringViewArray> {
+    let check = |text| match Json::parse(text) {
+        Err(_) if tries => Ok(None),
+        checked => checked.map(|_| Some(text)),
+    };
+    texts.iter().map(|text| text.map_or(Ok(None), check)).collect()
+}
+
+/// Whether the function of this name returns JSON, before or after its call is resolved.
+pub(crate) fn gives_json(name: &str) -> bool {
+    name.starts_with(GIVES_JSON)
+        || takes_json(name)
+        || ["json", "json_extract", "#as_json", "#try_as_json"].contains(&name)
+}
+
+/// Whether it nests an argument that is JSON, where it would quote text.
+pub(crate) fn takes_json(name: &str) -> bool {
+    ["json_array", "json_object", "to_json"].contains(&name)
+}
+
+/// Text from a JSON column, marked as what it is.
+pub(crate) fn known_json(value: Expr) -> Expr {
+    kernel(format!("{GIVES_JSON}column"), vec![value], Utf8View, |values| {
+        hindsql_store::types::strict_cast(&values[0], &Utf8View)
+    })
+}
+
+fn is_json(value: &Expr) -> bool {
+    match value {
+        Expr::Alias(alias) => is_json(&alias.expr),
+        other => matches!(other, Expr::ScalarFunction(call) if call.name().starts_with(GIVES_JSON)),
+    }
+}
+
+/// The cast of `value`, if it is JSON: a string loses its quotes, and `null` is NULL.
+pub(super) fn cast_from_json(value: &Expr, to: &DataType, tries: bool) -> Option<Expr> {
+    let (name, target) = (if tries { "try_cast_json" } else { "cast_json" }, to.clone());
+    (is_json(value) && !to.is_string()).then(|| {
+        kernel(name, vec![value.clone()], to.clone(), move |values| {
+            json::read_nested(values[0].as_string_view(), &target, tries)
+        })
+    })
 }
 
 /// A list of the arguments, or an object of them in pairs.
@@ -237,12 +275,15 @@ fn enclosed(call: &Call, is_object: bool) -> Result<Expr> {
 }
 
 /// The type that `{"a": "INTEGER", "b": ["VARCHAR"]}` describes.
-fn described(structure: Json) -> Result<DataType> {
+fn described(structure: Json, depth: usize) -> Result<DataType> {
+    if depth > MAX_DEPTH {
+        return plan_err!("from_json takes a structure nested at most {MAX_DEPTH} deep");
+    }
     Ok(match (structure.kind(), &structure.items()[..]) {
-        (Kind::List, [item]) => DataType::new_list(described(*item)?, true),
+        (Kind::List, [item]) => DataType::new_list(described(*item, depth + 1)?, true),
         (Kind::Object, _) => {
             let field = |(name, json): (std::borrow::Cow<str>, _)| {
-                Ok(Field::new(name, described(json)?, true))
+                Ok(Field::new(name, described(json, depth + 1)?, true))
             };
             Struct(structure.members().into_iter().map(field).collect::<Result<_>>()?)
         }

@@ -38,6 +38,7 @@ use datafusion::logical_expr::Expr;
 pub(crate) use finer::{finer, is_finer};
 pub(crate) use fit::Fit;
 use hindsql_store::types::strict_cast;
+pub(crate) use json::{gives_json, known_json, takes_json};
 use kernels::{shaped, unary};
 pub(crate) use numbers::canonical_float;
 pub(crate) use overloads::{is_whole, overload, overload_names, placeholders, resolve};

@@ -20,7 +20,7 @@ pub(crate) use path::Path;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-pub(crate) use shape::Shape;
+pub(crate) use shape::{MAX_DEPTH, Shape};
 
 use crate::functions::casts::cast_values;
 
@@ -59,7 +59,7 @@ impl<'a, F: FnMut(Cow<'a, str>, Json<'a>)> Visitor<'a> for Members<F> {
     }
 }
 
-fn shortened(text: &str) -> String {
+pub(crate) fn shortened(text: &str) -> String {
     const SHOWN: usize = 60;
     text.chars().take(SHOWN).chain(text.chars().nth(SHOWN).map(|_| '…')).collect()
 }
@@ -156,7 +156,7 @@ impl<'a> Json<'a> {
     }
 }
 
-/// Texts that hold JSON, as lists or structs.
+/// Texts that hold JSON, as the values that it stands for.
 pub(crate) fn read_nested(texts: &StringViewArray, to: &DataType, tries: bool) -> Result<ArrayRef> {
     let parse = |text| if tries { Ok(Json::parse(text).ok()) } else { Json::parse(text).map(Some) };
     to_array(
@@ -168,6 +168,16 @@ pub(crate) fn read_nested(texts: &StringViewArray, to: &DataType, tries: bool) -
 
 /// `values` as `to`. One that does not fit is an error or, if it `tries`, NULL.
 pub(crate) fn to_array(values: &[Option<Json>], to: &DataType, tries: bool) -> Result<ArrayRef> {
+    shaped_array(values, to, &Shape::Unknown, tries)
+}
+
+/// The same, where `shape` may say which keys a field stands for. Otherwise its name is its key.
+pub(crate) fn shaped_array(
+    values: &[Option<Json>],
+    to: &DataType,
+    shape: &Shape,
+    tries: bool,
+) -> Result<ArrayRef> {
     let those_of = |kind: Kind| {
         let mut kinds = values.iter().flatten();
         if let Some(odd) = kinds.find(|json| !tries && ![kind, Kind::Null].contains(&json.kind())) {
@@ -181,8 +191,18 @@ pub(crate) fn to_array(values: &[Option<Json>], to: &DataType, tries: bool) -> R
     Ok(match to {
         DataType::Null => new_null_array(to, values.len()),
         DataType::Struct(fields) => {
-            let places: HashMap<_, _, foldhash::fast::FixedState> =
+            let mut places: HashMap<_, _, foldhash::fast::FixedState> =
                 fields.iter().enumerate().map(|(at, field)| (field.name().as_str(), at)).collect();
+            let mut shapes = vec![&Shape::Unknown; fields.len()];
+            if let Shape::Object(members) = shape {
+                let by_name = std::mem::take(&mut places);
+                for (key, (name, shape)) in members.fields() {
+                    if let Some(&at) = by_name.get(name.as_str()) {
+                        places.insert(key, at);
+                        shapes[at] = shape;
+                    }
+                }
+            }
             let mut parts = vec![vec![None; values.len()]; fields.len()];
             for (row, json) in
                 values.iter().enumerate().filter_map(|(row, json)| Some((row, (*json)?)))
@@ -191,8 +211,8 @@ pub(crate) fn to_array(values: &[Option<Json>], to: &DataType, tries: bool) -> R
                     places.get(&*key).into_iter().for_each(|&at| parts[at][row] = Some(value))
                 });
             }
-            let parts = fields.iter().zip(parts).map(|(field, part)| {
-                to_array(&part, field.data_type(), tries)
+            let parts = fields.iter().zip(parts).zip(shapes).map(|((field, part), shape)| {
+                shaped_array(&part, field.data_type(), shape, tries)
                     .map_err(|cause| cause.context(field.name().as_str()))
             });
             let nulls = Some(those_of(Kind::Object)?).filter(|nulls| nulls.null_count() > 0);
@@ -207,9 +227,10 @@ pub(crate) fn to_array(values: &[Option<Json>], to: &DataType, tries: bool) -> R
             let lists: Vec<_> =
                 values.iter().map(|json| json.map(Json::items).unwrap_or_default()).collect();
             let offsets = OffsetBuffer::from_lengths(lists.iter().map(Vec::len));
-            let items = to_array(
+            let items = shaped_array(
                 &lists.into_iter().flatten().map(Some).collect::<Vec<_>>(),
                 item.data_type(),
+                if let Shape::List(item) = shape { item } else { &Shape::Unknown },
                 tries,
             )?;
             Arc::new(ListArray::try_new(

@@ -1,14 +1,18 @@
 //! The type that holds every one of some JSON values. Values of different kinds are kept as text.
+//!
+//! Names match in any case, so `id` in one object and `ID` in another are one field. If an object
+//! has both, case has a meaning there, and they are the fields `id` and `ID_1`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use datafusion::arrow::datatypes::{DataType, Field};
 
 use super::{Json, Kind};
+use crate::files::unique_names;
 use crate::files::values::Reading;
 
 /// A stored type nests no deeper.
-const MAX_DEPTH: usize = 30;
+pub(crate) const MAX_DEPTH: usize = 30;
 /// An object with more keys than this, over all rows, is a map of data rather than a record.
 const MAX_KEYS: usize = 10_000;
 const MAX_INNER_KEYS: usize = 500;
@@ -25,7 +29,10 @@ pub(crate) enum Shape {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Members {
     in_order: Vec<(String, Shape)>,
+    /// Of each key as it is spelt.
     places: HashMap<String, usize>,
+    in_lower_case: HashSet<String>,
+    minds_case: bool,
 }
 
 impl Members {
@@ -37,10 +44,44 @@ impl Members {
             .or_else(|| self.places.get(key).copied())
             .unwrap_or_else(|| {
                 self.places.insert(key.to_owned(), self.in_order.len());
+                self.in_lower_case.insert(key.to_lowercase());
                 self.in_order.push((key.to_owned(), Shape::Unknown));
                 self.in_order.len() - 1
             });
         &mut self.in_order[at].1
+    }
+
+    fn note_case(&mut self, object: Json) {
+        if !self.minds_case && self.in_lower_case.len() < self.places.len() {
+            let mut spellings = HashMap::new();
+            object.for_each_member(|key, _| {
+                let other = spellings.insert(key.to_lowercase(), key.clone());
+                self.minds_case |= other.is_some_and(|other| other != key);
+            });
+        }
+    }
+
+    fn settle(&mut self, depth: usize) {
+        let mut firsts = HashMap::new();
+        for (key, shape) in std::mem::take(&mut self.in_order) {
+            let folded = if self.minds_case { key.clone() } else { key.to_lowercase() };
+            let at = *firsts.entry(folded).or_insert(self.in_order.len());
+            self.places.insert(key.clone(), at);
+            match self.in_order.get_mut(at) {
+                Some((_, first)) => first.merge(shape, depth + 1),
+                None => self.in_order.push((key, shape)),
+            }
+        }
+        let names = unique_names(self.in_order.iter().map(|(key, _)| key.as_str()));
+        for ((key, shape), name) in self.in_order.iter_mut().zip(names) {
+            *key = name;
+            shape.settle(depth + 1);
+        }
+    }
+
+    /// Each key, with the name and shape of its field.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &(String, Shape))> {
+        self.places.iter().map(|(key, &at)| (key.as_str(), &self.in_order[at]))
     }
 }
 
@@ -65,6 +106,7 @@ impl Shape {
                 json.for_each_member(|key, value| {
                     members.entry(&key, at.next().unwrap_or(0)).add(value, depth + 1)
                 });
+                members.note_case(json);
                 self.bound(depth);
             }
             (kind, _) => self.merge(Self::Plain(reading_of(json, kind)), depth),
@@ -78,6 +120,7 @@ impl Shape {
             (Self::Unknown, other) => *self = other,
             (Self::List(own), Self::List(theirs)) => own.merge(*theirs, depth + 1),
             (Self::Object(own), Self::Object(theirs)) => {
+                own.minds_case |= theirs.minds_case;
                 for (at, (key, shape)) in theirs.in_order.into_iter().enumerate() {
                     own.entry(&key, at).merge(shape, depth + 1);
                 }
@@ -98,6 +141,15 @@ impl Shape {
                 }
             }
             _ => *self = Self::Plain(Text),
+        }
+    }
+
+    /// Turns keys into fields, once every value has been added.
+    pub fn settle(&mut self, depth: usize) {
+        match self {
+            Self::List(item) => item.settle(depth + 1),
+            Self::Object(members) => members.settle(depth),
+            Self::Unknown | Self::Plain(_) => {}
         }
     }
 

@@ -1,15 +1,18 @@
 //! `COPY`, to a file or from one.
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::plan_datafusion_err;
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Ident, TableFactor, TableFunctionArgs, Value,
+    BinaryOperator, DictionaryField, Expr, FunctionArg, FunctionArgExpr, Ident, Query, SetExpr,
+    TableFactor, TableFunctionArgs, Value,
 };
 use datafusion::sql::sqlparser::tokenizer::Token;
+use hindsql_store::Column;
 
 use super::syntax::{all_of, named_table, query_of, text, unnamed};
 use super::{Insert, Script, Statement, TableName, parse_query};
-use crate::files::{Format, items_of};
+use crate::files::{Format, TARGET, items_of};
 use crate::{CopyOptions, settings};
 
 impl Script<'_> {
@@ -70,12 +73,8 @@ impl Script<'_> {
                 "cannot tell the format of {path}; add (FORMAT parquet), csv or json"
             )
         })?;
-        let spells_values = options.iter().any(|(name, _)| {
-            ["format", "separator"].iter().any(|end| name.to_lowercase().ends_with(end))
-        });
-        // The table's types decide, so that `1.50` stays whole in a column of text.
-        if format == Format::Csv && !spells_values {
-            options.push(("all_varchar".to_owned(), Expr::value(Value::Boolean(true))));
+        if format == Format::Csv {
+            options.push((TARGET.to_owned(), Expr::Dictionary(Vec::new())));
         }
         let named = |(name, value)| Expr::BinaryOp {
             left: Box::new(Expr::Identifier(Ident::new::<String>(name))),
@@ -90,5 +89,30 @@ impl Script<'_> {
         let (by_name, query) =
             (format == Format::Json && columns.is_empty(), Box::new(query_of(all_of(reader))));
         Ok(Statement::Insert { table, rows: Insert { columns, by_name, query }, is_partial: false })
+    }
+}
+
+/// If `query` is that of a `COPY FROM` of CSV, tells its reader the columns that it fills. Their
+/// names tell a header from a row, and their types keep `1.50` whole in a column of text.
+pub(crate) fn describe_target(query: &mut Query, columns: &[&Column]) {
+    let field = |column: &&Column| {
+        let kind = match column.data_type() {
+            DataType::Date32 => "DATE",
+            DataType::Timestamp(..) => "TIMESTAMP",
+            DataType::Boolean => "BOOLEAN",
+            whole if whole.is_integer() => "BIGINT",
+            number if number.is_numeric() => "DOUBLE",
+            _ => "VARCHAR",
+        };
+        DictionaryField { key: Ident::new(&column.name), value: Box::new(text(kind)) }
+    };
+    if let SetExpr::Select(select) = &mut *query.body
+        && let [from] = &mut select.from[..]
+        && let TableFactor::Table { args: Some(arguments), .. } = &mut from.relation
+        && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(last))) = arguments.args.last_mut()
+        && let Expr::BinaryOp { left, right, .. } = last
+        && **left == Expr::Identifier(Ident::new(TARGET))
+    {
+        **right = Expr::Dictionary(columns.iter().map(field).collect());
     }
 }

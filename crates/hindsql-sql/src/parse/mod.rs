@@ -22,6 +22,7 @@ use datafusion::sql::sqlparser::keywords::Keyword as K;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 use dialect::Hindsql;
+pub(crate) use files::describe_target;
 use hindsql_store::suggest;
 pub use statement::{
     Alteration, ColumnDefinition, Engine, Existing, Insert, Merge, ObjectKind, Placement,

@@ -67,7 +67,7 @@ impl Declared {
 
     fn unconstrained(self) -> Result<Self> {
         match self.domain {
-            None => Ok(self),
+            None | Some(Domain::Json) => Ok(Self { domain: None, ..self }),
             Some(_) => not_impl_err!(
                 "a UUID, Enum or FixedString inside a Map or Tuple would not be checked; use String"
             ),
@@ -131,6 +131,7 @@ impl Script<'_> {
         let simple = match word.as_str() {
             _ if has_arguments || is_list => None,
             "UUID" => Some(Declared::text(Domain::Uuid, &uuid::Uuid::nil().to_string())),
+            "JSON" | "JSONB" => Some(Declared::text(Domain::Json, "{}")),
             "INT8" if names.has_engine => Some(Declared::new(Int8)),
             "DATETIME" if names.has_engine => Some(Declared::new(timestamp(0, None)?)),
             "DATE32" => Some(Declared { zero: quoted("1900-01-01"), ..Declared::new(Date32) }),

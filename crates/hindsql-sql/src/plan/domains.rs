@@ -1,5 +1,6 @@
 //! UUID and Enum columns are stored as text, and this makes them compare as what they are: a UUID
-//! matches in any spelling, and an Enum is ordered by its numbers.
+//! matches in any spelling, and an Enum is ordered by its numbers. A JSON column is
+//! marked where a cast or a JSON function would take it for plain text.
 //!
 //! It follows a column through projections, joins and groupings. The result of any other expression,
 //! or of a `UNION`, is plain text.
@@ -17,11 +18,11 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, Case, Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
-    Subquery, case, lit,
+    Subquery, TryCast, case, lit,
 };
 use hindsql_store::{Domain, TableScan};
 
-use crate::functions::{arg_extreme, to_uuid};
+use crate::functions::{arg_extreme, gives_json, known_json, takes_json, to_uuid};
 
 type Labels = [(String, i16)];
 
@@ -100,6 +101,7 @@ fn domain_of(value: &Expr, inputs: &[&LogicalPlan]) -> Option<Domain> {
         {
             domain_of(call.params.args.first()?, inputs)
         }
+        Expr::ScalarFunction(call) if gives_json(call.name()) => Some(Domain::Json),
         // As the shared column of a FULL JOIN is.
         Expr::ScalarFunction(call) if call.name() == "coalesce" => {
             let first = domain_of(call.args.first()?, inputs)?;
@@ -167,6 +169,17 @@ impl Rewriter<'_> {
         let Some(Domain::Enum(labels)) = self.domain(value) else { return Ok(false) };
         *value = number_of(std::mem::take(value), &labels)?;
         Ok(true)
+    }
+
+    /// Marks `value` if it is JSON, and says if it did.
+    fn as_json(&self, value: &mut Expr) -> bool {
+        let is_json = self.domain(value) == Some(Domain::Json)
+            && !matches!(value, Expr::ScalarFunction(call) if gives_json(call.name()))
+            && value.get_type(&self.columns).is_ok_and(|own| own.is_string());
+        if is_json {
+            *value = known_json(std::mem::take(value));
+        }
+        is_json
     }
 
     fn order(&self, order: &mut [Sort]) -> Result<bool> {
@@ -245,7 +258,13 @@ impl Rewriter<'_> {
                 !matches!(test.op, Eq | NotEq),
             )?,
             Expr::Cast(Cast { expr, field }) if field.data_type().is_integer() => {
-                self.as_number(expr)?
+                self.as_number(expr)? || self.as_json(expr)
+            }
+            Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. }) => {
+                self.as_json(expr)
+            }
+            Expr::ScalarFunction(call) if takes_json(call.name()) => {
+                call.args.iter_mut().fold(false, |changed, part| self.as_json(part) | changed)
             }
             Expr::ScalarFunction(call)
                 if call.func.name().starts_with("toint")

@@ -21,7 +21,7 @@ use super::FrontEnd;
 use super::domains::domain_at;
 use crate::functions::Fit;
 use crate::functions::casts::prepare_cast;
-use crate::parse::{TypeNames, ZERO, parse_expression};
+use crate::parse::{TypeNames, ZERO, describe_target, parse_expression};
 use crate::{ColumnDefinition, Insert};
 
 impl FrontEnd<'_> {
@@ -83,6 +83,7 @@ impl FrontEnd<'_> {
         } else {
             find_all(table, &columns)?
         };
+        describe_target(&mut query, &filled);
         let mut context = PlannerContext::new();
         if let SetExpr::Values(values) = &mut *query.body
             && query.with.is_none()
@@ -168,7 +169,7 @@ pub(super) fn fitted(mut value: Expr, column: &Column, columns: &DFSchema) -> Re
         return Ok(value);
     }
     // A number becomes a time in the cast itself, whose error names the column.
-    if !column.data_type().is_temporal() {
+    if !column.data_type().is_temporal() && !Fit::new(column).encodes(&value.get_type(columns)?) {
         let is_possible = value.clone().cast_to(column.data_type(), columns);
         is_possible.map_err(|cause| cause.context(format!("column {}", column.name)))?;
         prepare_cast(&mut value, column.data_type(), columns);

@@ -1,24 +1,17 @@
-//! Finding how a CSV file is laid out: its delimiter, where its table starts, and its header.
+//! How a CSV file is laid out, and the rows that this makes of its blocks.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::common::{exec_err, plan_err};
 use datafusion::error::Result;
 
-use super::candidates::is_typed;
 use super::options::CsvOptions;
 use super::records::{Dialect, Records};
+use super::sniff;
 use crate::files::bytes::{Block, Blocks, Decoding};
-
-const SAMPLE_BYTES: usize = 64 << 10;
-const SAMPLE_RECORDS: usize = 100;
-const DELIMITERS: [u8; 4] = *b",;\t|";
-
-type Record<'a> = Vec<Cow<'a, str>>;
+use crate::files::unique_names;
 
 #[derive(Debug)]
 pub(super) struct Layout {
@@ -31,6 +24,8 @@ pub(super) struct Layout {
     leading_bytes: usize,
     pub dialect: Dialect,
     pub names: Vec<String>,
+    /// For each column, whether its first values start as ISO 8601 dates do.
+    pub looks_iso: Vec<bool>,
 }
 
 /// The rows of one block.
@@ -60,57 +55,66 @@ impl Layout {
     pub fn find(path: PathBuf, decoding: Decoding, options: Arc<CsvOptions>) -> Result<Self> {
         let (mut blocks, mut skipped_lines) = (decoding.open(&path)?, options.skip.unwrap_or(0));
         blocks.skip_lines(skipped_lines)?;
-        let delimiter = match (options.delimiter, blocks.peek()?) {
-            // Excel's way of naming the delimiter.
-            (given, &[b's', b'e', b'p', b'=', named @ ..0x80, b'\r' | b'\n', ..]) => {
-                skipped_lines += 1;
-                blocks.skip_lines(1)?;
-                given.unwrap_or(named)
-            }
-            (given, start) => {
-                given.unwrap_or_else(|| sniff_delimiter(&start[..start.len().min(SAMPLE_BYTES)]))
-            }
-        };
-        let quote = options.quote.unwrap_or(Some(b'"'));
-        let mut dialect = Dialect { delimiter, quote, escape: options.escape, is_padded: false };
+        let mut delimiter = options.delimiter;
+        // Excel's way of naming the delimiter.
+        if let &[b's', b'e', b'p', b'=', named @ ..0x80, b'\r' | b'\n', ..] = blocks.peek()?
+            && !b"\r\n".contains(&named)
+        {
+            (delimiter, skipped_lines) = (delimiter.or(Some(named)), skipped_lines + 1);
+            blocks.skip_lines(1)?;
+        }
+        let mut dialect = sniff::dialect(blocks.peek()?, delimiter, &options);
 
         let empty =
             || exec_err!("{} is empty: it has not even a header; export it again", path.display());
         let Some(block) = blocks.next(|text| dialect.last_end(text))? else { return empty() };
         let text = block.text(&path, "read_csv")?;
-        let (mut split, mut titles) = (dialect.split(text), 0);
-        let (mut places, mut records) = sample(&split);
-        if options.skip.is_none() && options.header != Some(false) {
-            titles = count_titles(&records);
-        }
-        let Some(first) = records.get(titles) else { return empty() };
-        if first.len() > 1 && first.iter().skip(1).all(|cell| cell.starts_with(' ')) {
+        let mut records = sniff::sample(text, dialect);
+        let titles = sniff::count_titles(&records, &options);
+        if records.get(titles).is_some_and(sniff::Record::is_padded) {
             dialect.is_padded = true;
-            split = dialect.split(text);
-            (places, records) = sample(&split);
+            records = sniff::sample(text, dialect);
         }
-        let Some((first, rest)) = records.get(titles..).and_then(<[_]>::split_first) else {
+        let Some((first, rows)) = records.get(titles..).and_then(<[_]>::split_first) else {
             return empty();
         };
-        let has_header =
-            options.header.unwrap_or_else(|| titles > 0 || is_header(first, rest, &options));
-        let leading_bytes =
-            split.offset(if has_header { places[titles].end } else { places[titles].start });
-        if let Some(open) = split.unclosed.filter(|&open| open < leading_bytes) {
+        if text[..first.place.end].contains('\0') {
+            let problem = "this has zero bytes, as UTF-16 does; name the file's encoding, as in read_csv(path, encoding = 'utf-16')";
+            return Err(block.error_at(&path, 0, problem));
+        }
+        let has_header = options.header.unwrap_or_else(|| sniff::is_header(first, rows, &options));
+        let leading_bytes = if has_header { first.place.end } else { first.place.start };
+        if let Some(open) = dialect.split(&text[..leading_bytes]).unclosed {
             return Err(block.error_at(&path, open, UNCLOSED));
         }
-        let width = records[titles..].iter().map(filled_width).max().unwrap_or(0).min(first.len());
-        let header: Vec<_> = match has_header {
-            true => first[..width].iter().map(|cell| cell.trim()).collect(),
-            false => vec![""; first.len()],
-        };
-        let (given, found) = (options.names.len(), header.len());
-        if given > found && !options.pads_rows || options.names_all && given < found {
-            return plan_err!("{} has {found} columns, but {given} are named", path.display());
+        let widest = records[titles..].iter().map(sniff::Record::width).max().unwrap_or(0);
+        let (given, mut width) = (options.names.len(), first.cells.len());
+        // Empty cells at the end of every line are no columns, if the others have names.
+        if has_header || options.names_all {
+            width = width.min(widest.max(given));
         }
-        let names =
-            unique(options.names.iter().map(String::as_str).chain(header.into_iter().skip(given)));
-        Ok(Self { path, decoding, options, skipped_lines, leading_bytes, dialect, names })
+        if given > width && !options.pads_rows || options.names_all && given < width {
+            let (path, names) = (path.display(), options.names.join(", "));
+            return plan_err!("{path} has {width} columns, but {given} are wanted: {names}");
+        }
+        let own = first.cells[..width].iter().map(|cell| if has_header { cell.trim() } else { "" });
+        let names = unique_names(options.names.iter().map(String::as_str).chain(own.skip(given)));
+        let rows = &records[titles + usize::from(has_header)..];
+        let looks_iso = |column| {
+            let mut cells = sniff::filled(rows, column, &options).peekable();
+            cells.peek().is_some() && cells.all(|cell| cell.as_bytes().get(4) == Some(&b'-'))
+        };
+        let looks_iso = (0..names.len()).map(looks_iso).collect();
+        Ok(Self {
+            path,
+            decoding,
+            options,
+            skipped_lines,
+            leading_bytes,
+            dialect,
+            names,
+            looks_iso,
+        })
     }
 
     /// The file's rows, in blocks.
@@ -156,85 +160,3 @@ impl Layout {
 }
 
 const UNCLOSED: &str = "a quote is never closed; the file may be cut short";
-
-/// The first records that are not blank, and their fields' numbers.
-fn sample<'a>(split: &Records<'a>) -> (Vec<Range<u32>>, Vec<Record<'a>>) {
-    let filled =
-        split.records.iter().filter(|&fields| !split.is_blank(fields.clone())).take(SAMPLE_RECORDS);
-    filled
-        .map(|fields| (fields.clone(), fields.clone().map(|field| split.field(field)).collect()))
-        .unzip()
-}
-
-/// A name for each column: `column2` if it has none, and `name_1` for a repeat.
-fn unique<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let mut taken = HashSet::new();
-    let choose = |(position, name): (usize, &str)| {
-        let name = if name.is_empty() { format!("column{position}") } else { name.to_owned() };
-        let mut choices =
-            [name.clone()].into_iter().chain((1..).map(|copy| format!("{name}_{copy}")));
-        choices.find(|choice| taken.insert(choice.to_lowercase()))
-    };
-    names.enumerate().filter_map(choose).collect()
-}
-
-fn sniff_delimiter(sample: &[u8]) -> u8 {
-    let present: Vec<_> =
-        DELIMITERS.into_iter().filter(|delimiter| sample.contains(delimiter)).collect();
-    let sniffed =
-        || csv_nose::Sniffer::new().sniff_bytes(sample).ok().map(|found| found.dialect.delimiter);
-    match present[..] {
-        [b','] | [] => b',',
-        _ => sniffed().filter(|sniffed| present.contains(sniffed)).unwrap_or(b','),
-    }
-}
-
-/// The number of cells up to the last that holds anything.
-fn filled_width(record: &Record) -> usize {
-    record.len() - record.iter().rev().take_while(|cell| cell.trim().is_empty()).count()
-}
-
-/// The one-cell records above a record that can only be a header.
-fn count_titles(records: &[Record]) -> usize {
-    let titles = records.iter().take_while(|record| filled_width(record) == 1).count();
-    let is_all_names = |record: &Record| {
-        record
-            .iter()
-            .take(filled_width(record))
-            .all(|cell| !cell.trim().is_empty() && !is_typed(cell))
-    };
-    match &records[titles..] {
-        [header, rows @ ..]
-            if is_all_names(header) && rows.iter().all(|row| row.len() >= filled_width(header)) =>
-        {
-            titles
-        }
-        _ => 0,
-    }
-}
-
-/// A first record is data only if it has a number or a date wherever the rows below do, and they
-/// have some; or if the columns were named, and it has none of those names.
-fn is_header(first: &Record, rest: &[Record], options: &CsvOptions) -> bool {
-    let is_filled = |cell: &&Cow<str>| {
-        !cell.trim().is_empty() && !options.nulls.iter().any(|null| null == *cell)
-    };
-    let holds_values = |column: usize| {
-        let mut cells = rest.iter().filter_map(|row| row.get(column)).filter(is_filled).peekable();
-        if rest.is_empty() {
-            is_typed(&first[column])
-        } else {
-            cells.peek().is_some() && cells.all(|cell| is_typed(cell))
-        }
-    };
-    let typed: Vec<_> = (0..first.len())
-        .filter(|&column| holds_values(column))
-        .map(|column| &first[column])
-        .collect();
-    let repeats_a_name = first
-        .iter()
-        .zip(&options.names)
-        .any(|(cell, name)| hindsql_store::same_name(cell.trim(), name));
-    typed.iter().any(|cell| is_filled(cell) && !is_typed(cell))
-        || !typed.iter().any(|cell| is_typed(cell)) && (options.names.is_empty() || repeats_a_name)
-}

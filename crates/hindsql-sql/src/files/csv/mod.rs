@@ -8,6 +8,7 @@ mod candidates;
 mod layout;
 mod options;
 mod records;
+mod sniff;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -27,6 +28,7 @@ use layout::{Layout, Rows};
 use options::CsvOptions;
 
 use super::bytes::{Block, Decoding};
+use super::marks::Marks;
 use super::table::{Columns, TextFiles};
 use super::values::Reading;
 use super::{Mentions, Options, in_order};
@@ -72,36 +74,34 @@ pub(super) async fn open(
 
     let (mut fields, mut readings) = (Vec::new(), Vec::new());
     for (position, (name, found)) in columns.iter().enumerate() {
-        let given = given_type(&options, position, name);
-        let reading = match (given, found) {
-            (Some(to), _) => reading_for(to, &options)?,
-            (None, Some(found)) => found.choose(name, &files[0].path)?,
-            (None, None) => Reading::Text,
+        let given = options.type_of(position, name);
+        let found = found.as_ref().map(|found| found.choose(name, &files[0], &options));
+        let reading = match (given, found.transpose()?) {
+            (Some(_), Some(spelt @ (Reading::Date(_) | Reading::Timestamp(_)))) => spelt,
+            (Some(to), _) => reading_for(to, &files[0], &options)?,
+            (None, found) => found.unwrap_or(Reading::Text),
         };
+        let given = given.filter(|_| !options.leaves_casts);
         fields.push(Field::new(name, given.cloned().unwrap_or(reading.data_type()), true));
         readings.push(reading);
     }
     Ok(Arc::new(CsvFiles { schema: Arc::new(Schema::new(fields)), readings, files }))
 }
 
-fn given_type<'a>(options: &'a CsvOptions, position: usize, column: &str) -> Option<&'a DataType> {
-    let is_for_it = |(at, (name, _)): &(usize, &(Option<String>, DataType))| {
-        name.as_ref().map_or(*at == position, |name| same_name(name, column))
-    };
-    options.types.iter().enumerate().find(is_for_it).map(|(_, (_, given))| given)
-}
-
-/// A column whose type was given is text to be cast, unless an option says how it is spelt.
-fn reading_for(to: &DataType, options: &CsvOptions) -> Result<Reading> {
+/// A column whose type was given is text to be cast, unless the file spells it another way.
+fn reading_for(to: &DataType, file: &Layout, options: &CsvOptions) -> Result<Reading> {
     Ok(match (to, &options.date_format, &options.timestamp_format) {
         (DataType::Date32, Some(format), _) => Reading::Date(Some(candidates::spelling(format)?)),
         (DataType::Timestamp(..), _, Some(format)) => {
             Reading::Timestamp(Some(candidates::spelling(format)?))
         }
-        _ if to.is_numeric() && !to.is_integer() && options.decimal_comma == Some(true) => {
-            Reading::Double { comma: true }
+        _ if to.is_string() => Reading::Text,
+        _ => {
+            let is_usual = file.dialect.delimiter == b';' && !to.is_integer();
+            let comma = options.decimal_comma.unwrap_or(is_usual && options.thousands.is_none());
+            let marks = Marks { comma, thousands: options.thousands };
+            Reading::Uncast(Some(marks).filter(|_| to.is_numeric()).unwrap_or_default())
         }
-        _ => Reading::Text,
     })
 }
 
@@ -123,7 +123,17 @@ async fn survey(
 ) -> Result<(Arc<Layout>, Vec<Option<Candidates>>)> {
     let layout = Arc::new(Layout::find(path, decoding, Arc::clone(&options))?);
     let is_open = |(at, name): (usize, &String)| {
-        !options.all_text && mentions.may_use(name) && given_type(&options, at, name).is_none()
+        // A time whose type is given still has a spelling to be found.
+        let is_unknown = match options.type_of(at, name) {
+            None => !options.all_text,
+            Some(DataType::Date32) => options.date_format.is_none() && !layout.looks_iso[at],
+            Some(DataType::Timestamp(..)) => {
+                options.timestamp_format.is_none()
+                    && (options.date_format.is_some() || !layout.looks_iso[at])
+            }
+            Some(_) => false,
+        };
+        is_unknown && mentions.may_use(name)
     };
     let open: Arc<[bool]> = layout.names.iter().enumerate().map(is_open).collect();
     let readings = candidates::readings(&options, layout.dialect.delimiter)?;

@@ -172,6 +172,15 @@ impl<'a> Records<'a> {
         (plain + after).into()
     }
 
+    /// Whether some field goes on after its closing quote, as one does if the escape is wrong.
+    pub fn has_text_after_quote(&self) -> bool {
+        self.bounds.windows(2).any(|ends| {
+            let field = self.text[ends[0] as usize..ends[1] as usize - 1].trim_end().as_bytes();
+            field.first().is_some_and(|&first| Some(first) == self.dialect.quote)
+                && self.dialect.closing(field, 0).is_some_and(|close| close + 1 < field.len())
+        })
+    }
+
     pub fn is_blank(&self, fields: Range<u32>) -> bool {
         fields.into_iter().all(|field| crate::files::values::trimmed(&self.field(field)).is_empty())
     }
