@@ -8,9 +8,11 @@
 mod cloning;
 mod everyday_files;
 mod files;
+mod fuzz;
 mod racing;
 mod replacing;
 mod replacing_model;
+mod saved_files;
 mod snapshot_model;
 mod spilling;
 mod storage;
