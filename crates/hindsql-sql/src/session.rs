@@ -51,6 +51,7 @@ pub fn new_session(database: &str, runtime: Arc<RuntimeEnv>, threads: usize) -> 
         .with_runtime_env(runtime)
         .with_optimizer_rules(optimizer_rules())
         .with_physical_optimizer_rule(Arc::new(JoinWaits))
+        .with_physical_optimizer_rule(Arc::new(crate::plan::Yielding))
         .with_default_features();
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(Operators));
     builder.analyzer_rules().get_or_insert_default().push(Arc::new(Subqueries));

@@ -15,6 +15,7 @@ use crate::parse::syntax::{and, call, last_name, mark};
 use crate::session::dialect;
 
 pub(super) fn prepare(tree: &mut impl VisitMut, session: &SessionState) -> Result<()> {
+    super::cost::check(tree)?;
     named_values::substitute(tree, session)?;
     walk(tree, &mut Clauses { session, integer_division: dialect(session).integer_division })
 }

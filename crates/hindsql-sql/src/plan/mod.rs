@@ -16,6 +16,7 @@ mod clauses;
 mod coercion;
 mod conditions;
 mod context;
+mod cost;
 mod domains;
 mod forms;
 mod insert;
@@ -35,6 +36,7 @@ mod unifying;
 mod values;
 mod walk;
 mod windows;
+mod yielding;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -68,6 +70,7 @@ use relations::Relation;
 use scopes::{Marker, Scopes};
 use spelling::Spellings;
 pub(crate) use subqueries::Subqueries;
+pub(crate) use yielding::Yielding;
 
 use crate::TableName;
 use crate::parse::{parse_expression, parse_type};

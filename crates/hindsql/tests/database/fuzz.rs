@@ -8,7 +8,7 @@ use fastrand::Rng;
 use futures::FutureExt;
 
 use crate::files::Folder;
-use crate::support::{for_each_seed, rows, try_rows};
+use crate::support::{assert_fails, for_each_seed, rows, try_rows};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -168,4 +168,36 @@ async fn deep_json() {
             survives(&folder, &format!("SELECT {}", call.replace('@', &deep)), open).await;
         }
     }
+}
+
+#[tokio::test]
+async fn sql_past_a_limit_is_refused() {
+    let nested = |open: &str, close: &str, n| format!("{}1{}", open.repeat(n), close.repeat(n));
+    let ctes: Vec<_> = (0..2_001).map(|at| format!("c{at} AS (SELECT 1)")).collect();
+    let cases = [
+        (nested("(", ")", 401), "400 brackets"),
+        (nested("", " OR true", 10_001), "10000 ANDs"),
+        (nested("", " || 'a'", 2_001), "2000 operators"),
+        (nested("", " + 1", 257), "256 operators"),
+        (nested("abs(", ")", 257), "256 operators"),
+        (nested("(SELECT ", ")", 17), "16 subqueries"),
+        (nested("coalesce(", ", 2)", 17), "16 subqueries"),
+        (nested("", " EXCEPT SELECT 2", 257), "256 EXCEPTs"),
+        (format!("1 FROM t{}", ", t".repeat(256)), "256 tables"),
+        (format!("(WITH {} SELECT 1)", ctes.join(", ")), "2000 queries"),
+    ];
+    let folder = Folder::new();
+    for (sql, limit) in cases {
+        assert_fails(&folder.db, &format!("SELECT {sql}"), &[limit]).await;
+    }
+    for sql in [nested("coalesce(NULL, ", ")", 20), nested("(SELECT ", ")", 8)] {
+        assert_eq!(rows(&folder.db, &format!("SELECT {sql}")).await, ["1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_huge_cross_join_can_be_cancelled() {
+    let (folder, sql) =
+        (Folder::new(), "SELECT max(a.range + b.range) FROM range(1000000) a, range(1000000) b");
+    assert!(tokio::time::timeout(Duration::from_millis(500), folder.db.sql(sql)).await.is_err());
 }
