@@ -94,8 +94,10 @@ impl Completer for Assistant {
         if line[..cursor].matches('\'').count() % 2 == 1 {
             return self.files.complete_path(line, cursor);
         }
-        let start = line[..cursor].trim_end_matches(is_name_part).len();
-        let typed = line[start..cursor].to_lowercase();
+        let quote =
+            line[..cursor].rfind('"').filter(|_| line[..cursor].matches('"').count() % 2 == 1);
+        let start = quote.unwrap_or(line[..cursor].trim_end_matches(is_name_part).len());
+        let typed = line[start..cursor].trim_start_matches('"').to_lowercase();
         let fitting = |words: Vec<String>| {
             words
                 .into_iter()

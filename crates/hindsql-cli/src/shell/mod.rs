@@ -3,7 +3,7 @@
 mod completion;
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use completion::Assistant;
@@ -12,13 +12,15 @@ use rustyline::completion::FilenameCompleter;
 use rustyline::error::ReadlineError;
 use rustyline::{CompletionType, Config, Editor};
 use tokio::runtime::Handle;
-use tokio::task::block_in_place;
+use tokio::task::{JoinHandle, block_in_place};
 
 use crate::Failure;
 use crate::output::{Format, Printing};
 use crate::running::{report, run_script};
 
 const KEPT_LINES: usize = 5000;
+/// How long a cancelled statement has to stop before another way out is offered.
+const GRACE: Duration = Duration::from_secs(1);
 const HELP: &str = "\
 End a statement with ; and press Tab to complete a name or a path.
 Ctrl-C cancels the statement, Ctrl-R searches the history, and Ctrl-D leaves.
@@ -34,6 +36,7 @@ struct Shell {
     database: Database,
     printing: Printing,
     is_timed: bool,
+    watcher: Handle,
 }
 
 fn is_farewell(typed: &str) -> bool {
@@ -44,6 +47,14 @@ fn history_file() -> Option<PathBuf> {
     std::env::var_os("HINDSQL_HISTORY")
         .map(PathBuf::from)
         .or_else(|| Some(std::env::home_dir()?.join(".hindsql_history")))
+}
+
+/// A runtime that only hears signals and keeps time, which the other cannot while all its threads are busy.
+fn watcher() -> std::io::Result<Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
 }
 
 pub(crate) async fn run(database: Database, printing: Printing) -> Result<(), Failure> {
@@ -64,7 +75,7 @@ pub(crate) async fn run(database: Database, printing: Printing) -> Result<(), Fa
     }));
     // The shell works without a history.
     let _ = history.as_ref().map(|file| editor.load_history(file));
-    let mut shell = Shell { database, printing, is_timed: false };
+    let mut shell = Shell { database, printing, is_timed: false, watcher: watcher()? };
     loop {
         let typed = match block_in_place(|| editor.readline("hindsql> ")) {
             Ok(typed) if !is_farewell(typed.trim()) => typed,
@@ -105,6 +116,25 @@ impl Shell {
         Ok(None)
     }
 
+    /// Waits for a cancelled statement, which stops only between two steps of its work.
+    async fn wait_for(&self, task: JoinHandle<()>) -> Result<(), Failure> {
+        let impatience = async {
+            self.watcher.spawn(async { tokio::time::sleep(GRACE).await }).await?;
+            eprintln!("\nstill stopping; Ctrl-C again leaves the shell");
+            tokio::signal::ctrl_c().await?;
+            Err("left before the statement stopped".into())
+        };
+        tokio::select! {
+            outcome = task => {
+                if outcome.is_err() {
+                    eprintln!("cancelled");
+                }
+                Ok(())
+            }
+            left = impatience => left,
+        }
+    }
+
     /// Runs `script` until it ends or Ctrl-C is pressed.
     async fn run(&self, script: String) -> Result<(), Failure> {
         let (database, printing, started) = (self.database.clone(), self.printing, Instant::now());
@@ -117,9 +147,8 @@ impl Shell {
             biased;
             pressed = tokio::signal::ctrl_c() => {
                 task.abort();
-                if pressed.map(|()| task)?.await.is_err() {
-                    eprintln!("cancelled");
-                }
+                pressed?;
+                self.wait_for(task).await?;
             }
             _ = &mut task => {}
         }
