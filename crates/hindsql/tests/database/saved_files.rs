@@ -64,6 +64,7 @@ async fn the_table_is_found_in_a_csv_file() {
         ("1;1,5\n2;2,25\n", "", "1,1.5; 2,2.25"),
         ("Sales, by region\n\nid,price\n1,1.5\n", "", "1,1.5"),
         ("Account:;123;\n;;\nid;name;price\n1;a;1,5\n", "", "1,a,1.5"),
+        ("Details,,Values,\nid,name,p,q\n1,a,2,3\n", "", "1,a,2,3"),
         ("Report\n\nid\n1\n2\n", "", "1; 2"),
         ("region,2024,2025\neast,1,2\n", "", "east,1,2"),
         ("00501,Ann\n02134,Bob\n", "", "00501,Ann; 02134,Bob"),
@@ -101,10 +102,23 @@ async fn the_table_is_found_in_a_csv_file() {
 }
 
 #[tokio::test]
+async fn each_file_may_have_its_own_spelling() {
+    let folder = Folder::new();
+    folder.write("a.csv", "p;d\n1,5;13.01.2026\n");
+    folder.write("b.csv", "P,d\n2.5,2026-02-03\n");
+    folder.write("c.csv", "p\n3\n");
+    for options in ["", ", types = {'p': 'DOUBLE', 'd': 'DATE'}"] {
+        let sql = format!("FROM read_csv({}{options}) ORDER BY p", folder.path("*.csv"));
+        assert_eq!(rows(&folder.db, &sql).await, ["1.5,2026-01-13", "2.5,2026-02-03", "3.0,"]);
+    }
+}
+
+#[tokio::test]
 async fn a_table_guides_the_file_that_is_copied_into_it() {
     let cases = [
         ("first_name TEXT, b TEXT", "x,a\ny,b\n", "", "x,a; y,b"),
         ("first_name TEXT, b TEXT", "First Name,other\ny,b\n", "", "y,b"),
+        ("a TEXT, b TEXT", "x,\ny,p\nz,q\n", "", "x,; y,p; z,q"),
         ("a TEXT, b INT", "p,q\n", "", ""),
         ("a TEXT, d DATE", "1.50,03/04/2026\n", "(DATEFORMAT '%d/%m/%Y')", "1.50,2026-04-03"),
         ("a TEXT, n DECIMAL(6,2)", "1,50;1.002,50\n", "(THOUSANDS '.')", "\"1,50\",1002.50"),

@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 
@@ -53,7 +54,7 @@ pub(super) fn readings(options: &CsvOptions, delimiter: u8) -> Result<Arc<[Readi
         (given, _) => given.unwrap_or(false) == comma,
     };
     readings.extend(is_possible(false).then_some(Double { comma: false }));
-    // Between commas, `"1,2"` is as likely to be a list.
+    // Between commas, `"101,102"` is no fraction; and `"1,5"` fits a reading with marks below.
     let takes_comma = is_possible(true) && (delimiter != b',' || !is_possible(false));
     readings.extend(takes_comma.then_some(Double { comma: true }));
     let usual = [(false, b','), (true, b'.'), (true, b' ')];
@@ -117,6 +118,9 @@ impl Candidates {
                     true
                 }
                 GroupedInteger(_) if fitting.contains(&Integer) => true,
+                GroupedDouble(_) if fitting.starts_with(&[Integer, Double { comma: false }]) => {
+                    true
+                }
                 GroupedDouble(marks) if fitting.contains(&Double { comma: marks.comma }) => true,
                 Timestamp(None) if fitting.contains(&Date(None)) => true,
                 FineTimestamp if fitting.contains(&Timestamp(None)) => {
@@ -148,6 +152,11 @@ impl Candidates {
     pub fn merge(&mut self, other: Self) {
         self.readings.retain(|reading| other.readings.contains(reading));
         self.example = self.example.take().or(other.example);
+    }
+
+    /// The first reading that gives this type.
+    pub fn giving(&self, wanted: &DataType) -> Option<Reading> {
+        self.readings.iter().find(|reading| reading.data_type() == *wanted).cloned()
     }
 
     pub fn choose(&self, column: &str, file: &Layout, options: &CsvOptions) -> Result<Reading> {

@@ -37,8 +37,8 @@ use crate::functions::casts::cast_values;
 #[derive(Debug)]
 struct CsvFiles {
     schema: SchemaRef,
-    /// How each column's text is read, before any cast to a type that was given.
-    readings: Vec<Reading>,
+    /// How each column's text is read in each file, before any cast to a type that was given.
+    readings: Vec<Vec<Reading>>,
     files: Vec<Arc<Layout>>,
 }
 
@@ -53,13 +53,16 @@ pub(super) async fn open(
     let (shared, mentions) = (Arc::clone(&options), Arc::new(mentions.clone()));
     let survey =
         move |path| survey(path, decoding, Arc::clone(&shared), Arc::clone(&mentions), workers);
-    let (mut columns, mut places, mut files) =
-        (Vec::<(String, Option<Candidates>)>::new(), HashMap::new(), Vec::new());
-    for (layout, found) in map_in_parallel(paths, workers, survey).await? {
+    let surveys = map_in_parallel(paths, workers, survey).await?;
+    let (mut columns, mut places, mut files) = (Vec::new(), HashMap::new(), Vec::new());
+    let count = surveys.len();
+    for (layout, found) in surveys {
         for (name, found) in layout.names.iter().zip(found) {
-            let place = *places.entry(name.to_lowercase()).or_insert(columns.len());
-            columns.resize(columns.len().max(place + 1), (name.clone(), None));
-            merge(&mut columns[place].1, found);
+            let place = *places.entry(name.to_lowercase()).or_insert_with(|| {
+                columns.push((name.clone(), vec![None; count]));
+                columns.len() - 1
+            });
+            columns[place].1[files.len()] = found;
         }
         files.push(layout);
     }
@@ -75,17 +78,52 @@ pub(super) async fn open(
     let (mut fields, mut readings) = (Vec::new(), Vec::new());
     for (position, (name, found)) in columns.iter().enumerate() {
         let given = options.type_of(position, name);
-        let found = found.as_ref().map(|found| found.choose(name, &files[0], &options));
-        let reading = match (given, found.transpose()?) {
-            (Some(_), Some(spelt @ (Reading::Date(_) | Reading::Timestamp(_)))) => spelt,
-            (Some(to), _) => reading_for(to, &files[0], &options)?,
-            (None, found) => found.unwrap_or(Reading::Text),
-        };
+        let mut own = choose(name, found, &files, &options)?;
+        for ((reading, file), found) in own.iter_mut().zip(&files).zip(found) {
+            if let Some(to) = given
+                && !(found.is_some() && matches!(reading, Reading::Date(_) | Reading::Timestamp(_)))
+            {
+                *reading = reading_for(to, file, &options)?;
+            }
+        }
         let given = given.filter(|_| !options.leaves_casts);
-        fields.push(Field::new(name, given.cloned().unwrap_or(reading.data_type()), true));
-        readings.push(reading);
+        fields.push(Field::new(name, given.cloned().unwrap_or(own[0].data_type()), true));
+        readings.push(own);
     }
     Ok(Arc::new(CsvFiles { schema: Arc::new(Schema::new(fields)), readings, files }))
+}
+
+/// A reading for each file, all of one type. One that fits them all is best, as a file of `13/04`
+/// settles another's `03/04`; but each may have a spelling of its own.
+fn choose(
+    column: &str,
+    found: &[Option<Candidates>],
+    files: &[Arc<Layout>],
+    options: &CsvOptions,
+) -> Result<Vec<Reading>> {
+    let mut all = None;
+    found.iter().for_each(|own| merge(&mut all, own.clone()));
+    let shared = all.map_or(Ok(Reading::Text), |all| all.choose(column, &files[0], options))?;
+    let doubles = Reading::Double { comma: false };
+    for like in [doubles, Reading::Date(None), Reading::Timestamp(None)] {
+        let giving = |own: &Option<Candidates>| match own {
+            Some(own) => own.giving(&like.data_type()),
+            None => Some(like.clone()),
+        };
+        if shared == Reading::Text
+            && found.iter().flatten().count() > 1
+            && let Some(each) = found.iter().map(giving).collect::<Option<Vec<_>>>()
+        {
+            let alone = found
+                .iter()
+                .zip(files)
+                .filter_map(|(own, file)| Some(own.as_ref()?.choose(column, file, options)));
+            if !alone.collect::<Result<Vec<_>>>()?.contains(&Reading::Text) {
+                return Ok(each);
+            }
+        }
+    }
+    Ok(vec![shared; files.len()])
 }
 
 /// A column whose type was given is text to be cast, unless the file spells it another way.
@@ -158,8 +196,8 @@ async fn survey(
 }
 
 impl CsvFiles {
-    fn column(&self, column: usize, rows: &Rows, position: usize) -> Result<ArrayRef> {
-        let (reading, to) = (&self.readings[column], self.schema.field(column).data_type());
+    fn column(&self, column: usize, file: usize, rows: &Rows, position: usize) -> Result<ArrayRef> {
+        let (reading, to) = (&self.readings[column][file], self.schema.field(column).data_type());
         let values = reading.convert(rows.column(position));
         let values = values
             .map_err(|text| exec_datafusion_err!("'{text}' cannot be read as {}", sql_name(to)))?;
@@ -178,7 +216,7 @@ impl TextFiles for CsvFiles {
         columns: Vec<usize>,
         workers: usize,
     ) -> Result<BoxStream<'static, Result<Columns>>> {
-        let file = Arc::clone(&self.files[file]);
+        let (number, file) = (file, Arc::clone(&self.files[file]));
         let place = |&column: &usize| {
             (
                 column,
@@ -196,7 +234,7 @@ impl TextFiles for CsvFiles {
                     return Ok(new_null_array(field.data_type(), rows.count()));
                 };
                 let named = || format!("{}, column {}", file.path.display(), field.name());
-                self.column(column, &rows, position).map_err(|cause| cause.context(named()))
+                self.column(column, number, &rows, position).map_err(|cause| cause.context(named()))
             };
             Ok((places.iter().map(column).collect::<Result<_>>()?, rows.count()))
         });

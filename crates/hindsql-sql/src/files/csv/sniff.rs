@@ -84,10 +84,19 @@ pub(super) fn dialect(start: &[u8], delimiter: Option<u8>, options: &CsvOptions)
         if is_escaped { escaped } else { usual }
     };
     with(delimiter.unwrap_or_else(|| {
-        let scores = DELIMITERS.map(|each| (score(&sample(text, with(each)), options), each));
-        let best = scores.iter().filter_map(|(score, _)| *score).max();
-        let tied = scores.iter().filter(|(score, _)| best.is_some() && *score == best);
-        match tied.map(|(_, delimiter)| *delimiter).collect::<Vec<_>>()[..] {
+        let present = DELIMITERS.into_iter().filter(|each| text.as_bytes().contains(each));
+        let mut samples: Vec<_> = present.map(|each| (each, sample(text, with(each)))).collect();
+        // `1;1,5` splits in two at either mark, but only `;` leaves two numbers.
+        let measures: [fn(Vec<&Record>) -> usize; 2] = [|rows| rows.len(), bytes_of_values];
+        samples.retain(|(_, records)| !table(records, options).is_empty());
+        for measure in measures {
+            if samples.len() > 1 {
+                let score = |records: &[Record]| measure(table(records, options));
+                let best = samples.iter().map(|(_, records)| score(records)).max();
+                samples.retain(|(_, records)| Some(score(records)) == best);
+            }
+        }
+        match samples.iter().map(|(delimiter, _)| *delimiter).collect::<Vec<_>>()[..] {
             [] => b',',
             [only] => only,
             ref tied => {
@@ -99,14 +108,15 @@ pub(super) fn dialect(start: &[u8], delimiter: Option<u8>, options: &CsvOptions)
     }))
 }
 
-/// The lines that fit the table, and then how much of them reads as values: `1;1,5` splits in two
-/// at either mark, but only `;` leaves two numbers. `None` if the table has one column.
-fn score(records: &[Record], options: &CsvOptions) -> Option<(usize, usize)> {
+/// The records that fit the table's first, or none if that has one cell.
+fn table<'a>(records: &'a [Record<'a>], options: &CsvOptions) -> Vec<&'a Record<'a>> {
     let table = &records[count_titles(records, options)..];
-    let first = table.first().filter(|first| first.cells.len() > 1)?;
-    let rows = table.iter().filter(|row| row.fits(first));
-    let values = rows.clone().flat_map(|row| &row.cells).filter(|cell| is_value(cell));
-    Some((rows.count(), values.map(|cell| cell.len()).sum()))
+    table.iter().filter(|row| table[0].cells.len() > 1 && row.fits(&table[0])).collect()
+}
+
+fn bytes_of_values(rows: Vec<&Record>) -> usize {
+    let values = rows.into_iter().flat_map(|row| &row.cells).filter(|cell| is_value(cell));
+    values.map(|cell| cell.len()).sum()
 }
 
 /// The records above the table. Dropping a row is worse than failing, so the less that they look
@@ -115,7 +125,11 @@ pub(super) fn count_titles(records: &[Record], options: &CsvOptions) -> usize {
     let starts_table = |&at: &usize| {
         let (above, first, rows) = (&records[..at], &records[at], &records[at + 1..]);
         let is_regular = rows.iter().filter(|row| row.fits(first)).count() * 2 > rows.len();
-        if !is_regular && !(rows.is_empty() && first.follows_blank) {
+        if !(is_regular || rows.is_empty() && first.follows_blank) {
+            return false;
+        }
+        // With no header between them, what could be a row is one.
+        if above.iter().any(|title| title.fits(first)) && !is_header(first, rows, options) {
             return false;
         }
         if first.width() > 1 && above.iter().all(|title| title.width() == 1) {
@@ -126,7 +140,8 @@ pub(super) fn count_titles(records: &[Record], options: &CsvOptions) -> usize {
             title.cells[0].starts_with("# ")
                 || title.is_padded() && !first.is_padded()
                 || title.width() < first.width().max(2) && first.follows_blank
-                || title.width() == 1 && first.width() > 1
+                || title.cells.iter().filter(|cell| !cell.trim().is_empty()).count() * 2
+                    <= first.width()
         };
         above.iter().all(is_title)
             && first.is_all_names()
