@@ -6,7 +6,7 @@ BENCH := $(PEERS)/bin/python -B
 BENCH_FLAGS = --work $(TARGET)/bench --hindsql $(TARGET)/release/hindsql
 SQLITE_RATES := slt --set integer_division=true --set default_null_order=nulls_first_on_asc_last_on_desc \
 	--rates sqllogic/rates.txt
-SAMPLE := select1.test select2.test evidence/in1.test evidence/in2.test random/aggregates/slt_good_129.test
+SAMPLE := select1.test evidence/in1.test evidence/in2.test random/aggregates/slt_good_129.test
 
 .PHONY: demo test lint install conformance conformance-sample interop lint-python bench
 
