@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -45,7 +47,19 @@ pub fn physical_rules() -> Vec<AnyRule> {
         _ => Some(rule),
     };
     let rules = PhysicalOptimizer::new().rules.into_iter().filter_map(replace);
-    rules.chain(ours("key_filters", keys::add_filters)).collect()
+    rules.chain(ours("key_filters", keys::add_filters)).chain(ours("yielding", yield_in_products)).collect()
+}
+
+/// Lets a join of every row with every other be cancelled. A task can stop only when it yields, and
+/// DataFusion's yield once their scans have given some batches, from which this makes billions of rows.
+fn yield_in_products(plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+    let wrap = |node: Plan| {
+        Ok(match node.is::<CrossJoinExec>() || node.is::<NestedLoopJoinExec>() {
+            true => Transformed::yes(Arc::new(CooperativeExec::new(node)) as _),
+            false => Transformed::no(node),
+        })
+    };
+    plan.transform_up(wrap).data()
 }
 
 /// Tells scans the worst row that `ORDER BY ... LIMIT` still wants.

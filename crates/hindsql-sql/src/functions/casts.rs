@@ -44,6 +44,9 @@ pub(crate) fn explicit(
     to: &DataType,
     tries: bool,
 ) -> Result<Option<Expr>> {
+    if let Some(cast) = super::json::cast_from_json(value, to, tries) {
+        return Ok(Some(cast));
+    }
     if from.is_numeric() && is_time(to) {
         return match (counts_seconds(to), tries) {
             (true, true) => Ok(Some(since_1970(possible_seconds(value.clone()), to))),

@@ -16,6 +16,7 @@ use crate::session::dialect;
 use crate::text::type_name;
 
 pub(super) fn prepare(tree: &mut impl VisitMut, session: &SessionState) -> Result<()> {
+    super::cost::check(tree)?;
     named_values::substitute(tree, session)?;
     walk(tree, &mut Clauses { session, integer_division: dialect(session).integer_division })
 }

@@ -17,6 +17,7 @@ mod clauses;
 mod coercion;
 mod conditions;
 mod context;
+mod cost;
 mod domains;
 mod forms;
 mod guards;

@@ -8,6 +8,7 @@ mod candidates;
 mod layout;
 mod options;
 mod records;
+mod sniff;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -27,6 +28,7 @@ use layout::{Layout, Rows};
 use options::CsvOptions;
 
 use super::bytes::{Block, Decoding};
+use super::marks::Marks;
 use super::table::{Columns, TextFiles};
 use super::values::Reading;
 use super::{Mentions, Options, in_order};
@@ -35,8 +37,8 @@ use crate::functions::casts::cast_values;
 #[derive(Debug)]
 struct CsvFiles {
     schema: SchemaRef,
-    /// How each column's text is read, before any cast to a type that was given.
-    readings: Vec<Reading>,
+    /// How each column's text is read in each file, before any cast to a type that was given.
+    readings: Vec<Vec<Reading>>,
     files: Vec<Arc<Layout>>,
 }
 
@@ -51,13 +53,16 @@ pub(super) async fn open(
     let (shared, mentions) = (Arc::clone(&options), Arc::new(mentions.clone()));
     let survey =
         move |path| survey(path, decoding, Arc::clone(&shared), Arc::clone(&mentions), workers);
-    let (mut columns, mut places, mut files) =
-        (Vec::<(String, Option<Candidates>)>::new(), HashMap::new(), Vec::new());
-    for (layout, found) in map_in_parallel(paths, workers, survey).await? {
+    let surveys = map_in_parallel(paths, workers, survey).await?;
+    let (mut columns, mut places, mut files) = (Vec::new(), HashMap::new(), Vec::new());
+    let count = surveys.len();
+    for (layout, found) in surveys {
         for (name, found) in layout.names.iter().zip(found) {
-            let place = *places.entry(name.to_lowercase()).or_insert(columns.len());
-            columns.resize(columns.len().max(place + 1), (name.clone(), None));
-            merge(&mut columns[place].1, found);
+            let place = *places.entry(name.to_lowercase()).or_insert_with(|| {
+                columns.push((name.clone(), vec![None; count]));
+                columns.len() - 1
+            });
+            columns[place].1[files.len()] = found;
         }
         files.push(layout);
     }
@@ -72,36 +77,69 @@ pub(super) async fn open(
 
     let (mut fields, mut readings) = (Vec::new(), Vec::new());
     for (position, (name, found)) in columns.iter().enumerate() {
-        let given = given_type(&options, position, name);
-        let reading = match (given, found) {
-            (Some(to), _) => reading_for(to, &options)?,
-            (None, Some(found)) => found.choose(name, &files[0].path)?,
-            (None, None) => Reading::Text,
-        };
-        fields.push(Field::new(name, given.cloned().unwrap_or(reading.data_type()), true));
-        readings.push(reading);
+        let given = options.type_of(position, name);
+        let mut own = choose(name, found, &files, &options)?;
+        for ((reading, file), found) in own.iter_mut().zip(&files).zip(found) {
+            if let Some(to) = given
+                && !(found.is_some() && matches!(reading, Reading::Date(_) | Reading::Timestamp(_)))
+            {
+                *reading = reading_for(to, file, &options)?;
+            }
+        }
+        let given = given.filter(|_| !options.leaves_casts);
+        fields.push(Field::new(name, given.cloned().unwrap_or(own[0].data_type()), true));
+        readings.push(own);
     }
     Ok(Arc::new(CsvFiles { schema: Arc::new(Schema::new(fields)), readings, files }))
 }
 
-fn given_type<'a>(options: &'a CsvOptions, position: usize, column: &str) -> Option<&'a DataType> {
-    let is_for_it = |(at, (name, _)): &(usize, &(Option<String>, DataType))| {
-        name.as_ref().map_or(*at == position, |name| same_name(name, column))
-    };
-    options.types.iter().enumerate().find(is_for_it).map(|(_, (_, given))| given)
+/// A reading for each file, all of one type. One that fits them all is best, as a file of `13/04`
+/// settles another's `03/04`; but each may have a spelling of its own.
+fn choose(
+    column: &str,
+    found: &[Option<Candidates>],
+    files: &[Arc<Layout>],
+    options: &CsvOptions,
+) -> Result<Vec<Reading>> {
+    let mut all = None;
+    found.iter().for_each(|own| merge(&mut all, own.clone()));
+    let shared = all.map_or(Ok(Reading::Text), |all| all.choose(column, &files[0], options))?;
+    let doubles = Reading::Double { comma: false };
+    for like in [doubles, Reading::Date(None), Reading::Timestamp(None)] {
+        let giving = |own: &Option<Candidates>| match own {
+            Some(own) => own.giving(&like.data_type()),
+            None => Some(like.clone()),
+        };
+        if shared == Reading::Text
+            && found.iter().flatten().count() > 1
+            && let Some(each) = found.iter().map(giving).collect::<Option<Vec<_>>>()
+        {
+            let alone = found
+                .iter()
+                .zip(files)
+                .filter_map(|(own, file)| Some(own.as_ref()?.choose(column, file, options)));
+            if !alone.collect::<Result<Vec<_>>>()?.contains(&Reading::Text) {
+                return Ok(each);
+            }
+        }
+    }
+    Ok(vec![shared; files.len()])
 }
 
-/// A column whose type was given is text to be cast, unless an option says how it is spelt.
-fn reading_for(to: &DataType, options: &CsvOptions) -> Result<Reading> {
+/// A column whose type was given is text to be cast, unless the file spells it another way.
+fn reading_for(to: &DataType, file: &Layout, options: &CsvOptions) -> Result<Reading> {
     Ok(match (to, &options.date_format, &options.timestamp_format) {
         (DataType::Date32, Some(format), _) => Reading::Date(Some(candidates::spelling(format)?)),
         (DataType::Timestamp(..), _, Some(format)) => {
             Reading::Timestamp(Some(candidates::spelling(format)?))
         }
-        _ if to.is_numeric() && !to.is_integer() && options.decimal_comma == Some(true) => {
-            Reading::Double { comma: true }
+        _ if to.is_string() => Reading::Text,
+        _ => {
+            let is_usual = file.dialect.delimiter == b';' && !to.is_integer();
+            let comma = options.decimal_comma.unwrap_or(is_usual && options.thousands.is_none());
+            let marks = Marks { comma, thousands: options.thousands };
+            Reading::Uncast(Some(marks).filter(|_| to.is_numeric()).unwrap_or_default())
         }
-        _ => Reading::Text,
     })
 }
 
@@ -123,7 +161,17 @@ async fn survey(
 ) -> Result<(Arc<Layout>, Vec<Option<Candidates>>)> {
     let layout = Arc::new(Layout::find(path, decoding, Arc::clone(&options))?);
     let is_open = |(at, name): (usize, &String)| {
-        !options.all_text && mentions.may_use(name) && given_type(&options, at, name).is_none()
+        // A time whose type is given still has a spelling to be found.
+        let is_unknown = match options.type_of(at, name) {
+            None => !options.all_text,
+            Some(DataType::Date32) => options.date_format.is_none() && !layout.looks_iso[at],
+            Some(DataType::Timestamp(..)) => {
+                options.timestamp_format.is_none()
+                    && (options.date_format.is_some() || !layout.looks_iso[at])
+            }
+            Some(_) => false,
+        };
+        is_unknown && mentions.may_use(name)
     };
     let open: Arc<[bool]> = layout.names.iter().enumerate().map(is_open).collect();
     let readings = candidates::readings(&options, layout.dialect.delimiter)?;
@@ -148,8 +196,8 @@ async fn survey(
 }
 
 impl CsvFiles {
-    fn column(&self, column: usize, rows: &Rows, position: usize) -> Result<ArrayRef> {
-        let (reading, to) = (&self.readings[column], self.schema.field(column).data_type());
+    fn column(&self, column: usize, file: usize, rows: &Rows, position: usize) -> Result<ArrayRef> {
+        let (reading, to) = (&self.readings[column][file], self.schema.field(column).data_type());
         let values = reading.convert(rows.column(position));
         let values = values
             .map_err(|text| exec_datafusion_err!("'{text}' cannot be read as {}", sql_name(to)))?;
@@ -168,7 +216,7 @@ impl TextFiles for CsvFiles {
         columns: Vec<usize>,
         workers: usize,
     ) -> Result<BoxStream<'static, Result<Columns>>> {
-        let file = Arc::clone(&self.files[file]);
+        let (number, file) = (file, Arc::clone(&self.files[file]));
         let place = |&column: &usize| {
             (
                 column,
@@ -186,7 +234,7 @@ impl TextFiles for CsvFiles {
                     return Ok(new_null_array(field.data_type(), rows.count()));
                 };
                 let named = || format!("{}, column {}", file.path.display(), field.name());
-                self.column(column, &rows, position).map_err(|cause| cause.context(named()))
+                self.column(column, number, &rows, position).map_err(|cause| cause.context(named()))
             };
             Ok((places.iter().map(column).collect::<Result<_>>()?, rows.count()))
         });
