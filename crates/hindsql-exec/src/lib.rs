@@ -6,11 +6,13 @@
 //! | A value out of a Parquet file | `parquet` |
 //! | The order and the sides of joins | `joins` |
 //! | A join's keys down to the scans below it | `keys` |
+//! | Keeping a grouping's table small | `stretches` |
 
 mod joins;
 mod keys;
 mod parquet;
 mod rules;
+mod stretches;
 
 pub use parquet::{ParquetFiles, ROWS_SCANNED};
 pub use rules::physical_rules;

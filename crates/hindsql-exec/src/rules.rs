@@ -4,16 +4,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::physical_plan::coop::CooperativeExec;
-use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 
-use crate::{Plan, joins, keys};
+use crate::{Plan, joins, keys, stretches};
 
 type AnyRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -47,7 +47,12 @@ pub fn physical_rules() -> Vec<AnyRule> {
         _ => Some(rule),
     };
     let rules = PhysicalOptimizer::new().rules.into_iter().filter_map(replace);
-    rules.chain(ours("key_filters", keys::add_filters)).chain(ours("yielding", yield_in_products)).collect()
+    let last = [
+        ours("key_filters", keys::add_filters),
+        ours("stretches", stretches::add_stretches),
+        ours("yielding", yield_in_products),
+    ];
+    rules.chain(last.into_iter().flatten()).collect()
 }
 
 /// Lets a join of every row with every other be cancelled. A task can stop only when it yields, and

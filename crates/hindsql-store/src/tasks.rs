@@ -1,6 +1,7 @@
 //! Spreading work over the cores.
 
 use std::sync::Arc;
+use std::task::Poll;
 
 use datafusion::common::runtime::{JoinSet, SpawnedTask};
 use datafusion::error::{DataFusionError, Result};
@@ -12,6 +13,22 @@ pub fn spawn<T: Send + 'static>(
 ) -> impl Future<Output = Result<T>> {
     let task = SpawnedTask::spawn(future);
     async { task.join().await.map_err(|cause| DataFusionError::ExecutionJoin(Box::new(cause)))? }
+}
+
+/// Lets other tasks run, and an idle core take this one.
+///
+/// A task that another has woken, as a join's build does, waits on the waker's core until the waker
+/// gives way. Tokio's own `yield_now` would then leave this task waiting in its turn.
+pub async fn give_way() {
+    let mut has_waited = false;
+    std::future::poll_fn(|task| match std::mem::replace(&mut has_waited, true) {
+        true => Poll::Ready(()),
+        false => {
+            task.waker().wake_by_ref();
+            Poll::Pending
+        }
+    })
+    .await;
 }
 
 /// Runs each future as its own task and returns their results in order. The first failure

@@ -15,6 +15,7 @@ use parquet::column::page::Page;
 
 use super::chunk::{Chunk, next_values};
 use super::codes::Codes;
+use super::dictionary::Dictionary;
 use super::window::Window;
 
 /// Across a longer gap, starting a decoder afresh is quicker than running it through.
@@ -36,7 +37,7 @@ pub(super) struct Stored {
 
 enum State {
     Unopened,
-    Coded { dictionary: ArrayRef, codes: Codes },
+    Coded { dictionary: Dictionary, codes: Box<Codes> },
     Decoded { decoder: ParquetRecordBatchReader, values: ArrayRef },
 }
 
@@ -48,10 +49,10 @@ impl Column {
     }
 
     /// Its dictionary and the window's codes, if it is kept that way.
-    pub fn coded(&mut self, window: &Window) -> Result<Option<(&ArrayRef, &[u32])>> {
+    pub fn coded(&mut self, window: &Window) -> Result<Option<(&mut Dictionary, &[u32])>> {
         let Self::Stored(stored) = self else { return Ok(None) };
         stored.read(window)?;
-        Ok(match &stored.state {
+        Ok(match &mut stored.state {
             State::Coded { dictionary, codes } => Some((dictionary, &codes.of_window)),
             _ => None,
         })
@@ -65,17 +66,19 @@ impl Column {
         };
         stored.read(window)?;
         let rows = window.wanted.as_ref().map(|wanted| &wanted[part.clone()]);
-        Ok(match (&stored.state, rows) {
+        Ok(match (&mut stored.state, rows) {
             (State::Coded { dictionary, codes }, rows) => {
                 let all = &codes.of_window;
                 let chosen: Vec<_> = match rows {
                     Some(rows) => rows.iter().map(|&row| all[row as usize]).collect(),
                     None => all[part].to_vec(),
                 };
-                let is_known = |at: usize| (chosen[at] as usize) < dictionary.len();
+                let is_known = |at: usize| (chosen[at] as usize) < dictionary.length();
                 let nulls =
                     codes.has_nulls.then(|| BooleanBuffer::collect_bool(chosen.len(), is_known));
-                take(dictionary, &UInt32Array::new(chosen.into(), nulls.map(Into::into)), None)?
+                let spanned = window.rows.len() * chosen.len() / window.count();
+                let share = spanned as f64 / stored.chunk.rows() as f64;
+                dictionary.take(&UInt32Array::new(chosen.into(), nulls.map(Into::into)), share)?
             }
             (State::Decoded { values, .. }, Some(rows)) => {
                 take(values, &UInt32Array::from(rows.to_vec()), None)?
@@ -127,8 +130,9 @@ impl Stored {
         let Some(Page::DictionaryPage { buf, num_values, .. }) = pages.get_next_page()? else {
             return Ok(None);
         };
-        let dictionary = cast_by_name(&self.chunk.dictionary(buf, num_values)?, &self.data_type)?;
+        let dictionary =
+            Dictionary::new(self.chunk.clone(), self.data_type.clone(), buf, num_values);
         let codes = Codes::new(pages, num_values, leaf.column_descr().max_def_level() > 0);
-        Ok(Some(State::Coded { dictionary, codes }))
+        Ok(Some(State::Coded { dictionary, codes: Box::new(codes) }))
     }
 }

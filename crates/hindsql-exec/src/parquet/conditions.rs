@@ -63,14 +63,15 @@ impl Condition {
         }
         let (started, before) = (Instant::now(), window.count());
         let expected = rows_left.saturating_mul(before) / window.rows.len();
-        let coded = match self.columns[..] {
+        let mut coded = match self.columns[..] {
             [only] => columns[only].coded(window)?,
             _ => None,
         };
-        if let Some((dictionary, _)) = coded
+        if let Some((dictionary, _)) = &mut coded
             && self.by_code.is_none()
-            && dictionary.len() * 2 <= expected
+            && dictionary.length() * 2 <= expected
         {
+            let dictionary = dictionary.values()?;
             let null = new_null_array(dictionary.data_type(), 1);
             let of_values = self.passes(vec![Arc::clone(dictionary)], dictionary.len())?;
             self.by_code = Some(of_values.iter().chain(&self.passes(vec![null], 1)?).collect());

@@ -1,6 +1,7 @@
 //! The physical scan node.
 
 use std::fmt;
+use std::future::ready;
 use std::sync::Arc;
 
 use datafusion::common::stats::Precision;
@@ -9,7 +10,6 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, conjunction_opt};
-use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation, PushedDown,
@@ -22,8 +22,9 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, Statistics,
     StatisticsArgs, apply_expression_roots,
 };
-use futures::{TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use hindsql_store::DynamicPruner;
+use hindsql_store::tasks::give_way;
 
 use super::conditions::{Condition, Test};
 use super::cursor::Cursor;
@@ -34,6 +35,7 @@ use crate::{Expression, Plan};
 /// The name of a scan's count of the rows that it has been through, returned or not.
 pub const ROWS_SCANNED: &str = "rows_scanned";
 
+const STEPS_A_TURN: usize = 16;
 /// A quarter of the rows on which the conditions are tried, to see how many rows a join will get.
 const SAMPLE_BATCH_ROWS: usize = 1024;
 
@@ -207,13 +209,17 @@ impl ExecutionPlan for ParquetScanExec {
             MetricBuilder::new(&self.metrics).counter(ROWS_SCANNED, partition),
         );
         let baseline = BaselineMetrics::new(&self.metrics, partition);
-        let timed = std::iter::from_fn(move || {
+        let next = move |()| {
             let _timer = baseline.elapsed_compute().timer();
-            Some(cursor.next()?.map(|batch| batch.record_output(&baseline)))
+            cursor.next().map(|batch| batch.map(|batch| batch.record_output(&baseline)))
+        };
+        let paced = stream::iter(0_usize..).then(|step| async move {
+            if step % STEPS_A_TURN == 0 {
+                give_way().await;
+            }
         });
-        let batches =
-            cooperative(RecordBatchStreamAdapter::new(self.schema(), stream::iter(timed)));
-        let batches = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
+        let batches = paced.map(next).take_while(|batch| ready(batch.is_some())).filter_map(ready);
+        let batches = batches.try_filter(|batch| ready(batch.num_rows() > 0));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

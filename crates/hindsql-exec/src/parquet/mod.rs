@@ -14,6 +14,7 @@ mod codes;
 mod column;
 mod conditions;
 mod cursor;
+mod dictionary;
 mod exec;
 mod files;
 mod footer;

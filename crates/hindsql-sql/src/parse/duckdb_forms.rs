@@ -276,8 +276,12 @@ impl Text<'_> {
             && (self.ends_query(first + 1)
                 || matches!(self.token(first + 1), Token::Period | Token::LParen));
         let follows_bracket = !is_first && *self.token(at - 1) == Token::LParen;
-        if !(is_first || follows_bracket && is_table || is_query && self.keyword(first) != K::FROM)
-        {
+        // In `trim(x FROM y)` or a select list, the word before `FROM` is a column.
+        let heads_query = is_query
+            && (self.keyword(first) != K::FROM
+                || follows_bracket
+                    && matches!(self.keyword(at.saturating_sub(2)), K::FROM | K::JOIN | K::AS));
+        if !(is_first || follows_bracket && is_table || heads_query) {
             return;
         }
         (at..first).for_each(|taken| self.change(taken).clear());

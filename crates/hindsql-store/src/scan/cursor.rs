@@ -109,7 +109,9 @@ impl Cursor {
                 continue;
             }
             // A selective filter could otherwise hold the thread for the whole scan.
-            tokio::task::coop::consume_budget().await;
+            if !self.reading.is_lookup {
+                crate::tasks::give_way().await;
+            }
             if let Some(group) = self.file.as_mut().and_then(|file| file.groups.next()) {
                 self.open_group(group).await?;
             } else if let Some(slice) = self.slices.next() {

@@ -70,7 +70,7 @@ async fn engines(
         write(random, &batch, &path);
         let kind = if some_stored && random.bool() { "TABLE" } else { "VIEW" };
         rows(&ours, &format!("CREATE {kind} t{number} AS FROM '{}'", path.display())).await;
-        stock.register_batch(&format!("t{number}"), batch).unwrap();
+        stock.register_batch(format!("t{number}"), batch).unwrap();
     }
     (ours, stock)
 }
@@ -187,6 +187,20 @@ async fn joins_return_the_same_rows_in_any_order_and_with_key_filters() {
         }
     })
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn groups_that_span_stretches_are_counted_whole() {
+    let db = open(&test_storage().0);
+    rows(&db, "SET threads = 2").await;
+    for (key, groups, each) in
+        [("n // 4", 200_000, 4), ("n % 5", 5, 160_000), ("n % 400000", 400_000, 2)]
+    {
+        let sql = format!(
+            "SELECT count(*), min(c), max(c), sum(s) FROM (SELECT count(*) c, sum(n) s FROM range(800000) t(n) GROUP BY {key})"
+        );
+        assert_eq!(rows(&db, &sql).await, [format!("{groups},{each},{each},319999600000")]);
+    }
 }
 
 #[tokio::test]
