@@ -56,7 +56,7 @@ pub use planner::Planner;
 pub use read::{FileReader, RowId, Rows};
 pub use scan::{DynamicPruner, Filter, Pruner, ROW_ID, ScanExec, TableScan, cannot_fail};
 pub use schema::{Column, Domain, TableSchema, same_name, suggest};
-pub use source_order::{in_source_order, keep_source_order};
+pub use source_order::{execute_in_order, in_source_order, keep_source_order};
 pub use storage::{Clock, IdSource, RandomIds, Storage, SystemClock};
 pub use table::Table;
 pub use transaction::{Commit, Transaction};

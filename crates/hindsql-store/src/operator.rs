@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, DFSchemaRef};
@@ -92,6 +93,12 @@ pub async fn physical_plan(
     };
     if reads_in_order(&plan) || plan.inputs().into_iter().any(reads_in_order) {
         plan = source_order::rewrite(plan, session.to_mut().config_mut().options_mut())?;
+    } else if source_order::is_row_by_row(&plan)
+        && !plan.exists(|node| Ok(matches!(node, LogicalPlan::Extension(_))))?
+    {
+        // For `execute_in_order`.
+        session.to_mut().config_mut().options_mut().optimizer.enable_round_robin_repartition =
+            false;
     }
     planner.create_physical_plan(&plan, &*session).await
 }

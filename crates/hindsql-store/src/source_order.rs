@@ -9,13 +9,25 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::execution::TaskContext;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
     Expr, ExprFunctionExt, Join, JoinType, LogicalPlan, Projection, Sort, TableScan, Window,
 };
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_partitioned};
+use futures::channel::mpsc;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Semaphore;
+
+use crate::memory::used_bytes;
+use crate::tasks;
 
 const POSITION: &str = "#position";
+const BYTES_AHEAD: usize = 64 << 20;
+const LEAST_BATCH_BYTES: usize = 4096;
 
 /// Changes the options that a physical plan is made and run with.
 pub fn keep_source_order(options: &mut ConfigOptions) {
@@ -30,6 +42,39 @@ pub fn in_source_order(context: &TaskContext) -> Arc<TaskContext> {
     let mut config = context.session_config().clone();
     keep_source_order(config.options_mut());
     Arc::new(TaskContext::default().with_session_config(config).with_runtime(context.runtime_env()))
+}
+
+/// Runs `plan`. If its rows are just some of a source's, they come in the source's order: every
+/// partition runs at once, and those whose turn has not come work a little ahead.
+pub fn execute_in_order(
+    plan: Arc<dyn ExecutionPlan>,
+    context: Arc<TaskContext>,
+) -> Result<SendableRecordBatchStream> {
+    let count = plan.properties().partitioning.partition_count();
+    let mixes = |node: &Arc<dyn ExecutionPlan>| {
+        Ok(node.is::<RepartitionExec>() || node.children().len() > 1 && !node.is::<UnionExec>())
+    };
+    if count < 2 || plan.exists(mixes)? {
+        return execute_stream(plan, context);
+    }
+    let share = (BYTES_AHEAD / count).max(1);
+    let start = |mut rows: SendableRecordBatchStream| {
+        let (room, (sender, receiver)) = (Arc::new(Semaphore::new(share)), mpsc::unbounded());
+        let task = tasks::spawn(async move {
+            while let Some(batch) = rows.try_next().await? {
+                let bytes = used_bytes(batch.columns()).max(LEAST_BATCH_BYTES).min(share);
+                let held = Arc::clone(&room).acquire_many_owned(bytes as u32).await;
+                sender.unbounded_send((batch, held)).ok();
+            }
+            Ok(())
+        });
+        let failure = stream::once(task).try_filter_map(|()| async { Ok(None) });
+        receiver.map(|(batch, _)| Ok(batch)).chain(failure)
+    };
+    let schema = plan.schema();
+    let partitions: Vec<_> =
+        execute_stream_partitioned(plan, context)?.into_iter().map(start).collect();
+    Ok(Box::pin(RecordBatchStreamAdapter::new(schema, stream::iter(partitions).flatten())))
 }
 
 /// Whether the rows of `plan` are just some of a source's, so that keeping their order costs little.

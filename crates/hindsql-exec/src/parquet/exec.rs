@@ -35,6 +35,7 @@ use crate::{Expression, Plan};
 /// The name of a scan's count of the rows that it has been through, returned or not.
 pub const ROWS_SCANNED: &str = "rows_scanned";
 
+const ROWS_WORTH_A_TASK: usize = 8192;
 const STEPS_A_TURN: usize = 16;
 /// A quarter of the rows on which the conditions are tried, to see how many rows a join will get.
 const SAMPLE_BATCH_ROWS: usize = 1024;
@@ -59,6 +60,7 @@ impl ParquetScanExec {
         workers: usize,
     ) -> Self {
         let total: usize = groups.iter().map(|group| reading.rows_in(*group)).sum();
+        let workers = (total / ROWS_WORTH_A_TASK).clamp(1, workers);
         let (mut partitions, mut passed) = (vec![Vec::new(); workers], 0);
         for group in groups {
             let rows = reading.rows_in(group);

@@ -1,6 +1,7 @@
 //! Arithmetic on integers and decimals that fails on overflow, where DataFusion's wraps or, past
 //! 38 digits, drops some.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Datum, Decimal128Array, new_null_array};
@@ -18,6 +19,7 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility, binary_expr,
 };
 use datafusion::physical_expr_common::datum::apply;
+use foldhash::quality::FixedState;
 use hindsql_store::types::{sql_name, text_at};
 
 /// The first number with too many digits.
@@ -157,6 +159,12 @@ impl ScalarUDFImpl for Checked {
 
     fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    // DataFusion names a call whenever it wants its type, which in a long sum took seconds. No user
+    // sees this name, so it need only differ from other calls'.
+    fn schema_name(&self, operands: &[Expr]) -> Result<String> {
+        Ok(format!("{}(#{:x})", self.name(), FixedState::default().hash_one(operands)))
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {

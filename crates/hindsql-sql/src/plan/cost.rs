@@ -1,9 +1,10 @@
-//! Refusing a tree that DataFusion would take minutes to plan, though it is not too deep to walk.
+//! Reshaping or refusing a tree that DataFusion would take minutes to plan, though it is not too deep
+//! to walk.
 
 use datafusion::common::plan_err;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Query, Select, SetExpr, SetOperator, VisitMut, VisitorMut,
+    BinaryOperator, Expr, Query, Select, SetExpr, SetOperator, Value, VisitMut, VisitorMut,
 };
 
 use super::walk::{Step, step, walk};
@@ -13,6 +14,7 @@ use crate::parse::syntax::last_name;
 const MAX_DOUBLINGS: usize = 16;
 /// A call is named anew from all its parts whenever its type is wanted.
 const MAX_CALLS: usize = 256;
+const LONG_CHAIN: usize = 32;
 const MAX_JOINED: usize = 256;
 const MAX_CTES: usize = 2_000;
 
@@ -36,6 +38,40 @@ fn at_most(count: usize, limit: usize, what: &str) -> Step {
     })
 }
 
+/// Regroups a long `a || b || ...`, as a surrogate key of many columns is, into halves. It means the
+/// same and prints the same, but typing each part no longer goes through all before it.
+fn balance_concatenation(expression: &mut Expr) {
+    fn earlier(chain: &Expr) -> Option<&Expr> {
+        let Expr::BinaryOp { left, op: BinaryOperator::StringConcat, .. } = chain else {
+            return None;
+        };
+        Some(left)
+    }
+    fn halved(mut parts: Vec<Expr>) -> Option<Expr> {
+        if parts.len() < 2 {
+            return parts.pop();
+        }
+        let right = Box::new(halved(parts.split_off(parts.len() / 2))?);
+        Some(Expr::BinaryOp {
+            left: Box::new(halved(parts)?),
+            op: BinaryOperator::StringConcat,
+            right,
+        })
+    }
+    if std::iter::successors(Some(&*expression), |chain| earlier(chain)).nth(LONG_CHAIN).is_none() {
+        return;
+    }
+    let (mut rest, mut parts) =
+        (std::mem::replace(expression, Expr::value(Value::Null)), Vec::new());
+    while let Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } = rest {
+        parts.push(*right);
+        rest = *left;
+    }
+    parts.push(rest);
+    parts.reverse();
+    halved(parts).into_iter().for_each(|whole| *expression = whole);
+}
+
 impl VisitorMut for Cost {
     type Break = DataFusionError;
 
@@ -54,7 +90,8 @@ impl VisitorMut for Cost {
         at_most(tables.sum(), MAX_JOINED, "tables in one FROM")
     }
 
-    fn pre_visit_expr(&mut self, _: &mut Expr) -> Step {
+    fn pre_visit_expr(&mut self, expression: &mut Expr) -> Step {
+        balance_concatenation(expression);
         self.0.push(Vec::new());
         Step::Continue(())
     }

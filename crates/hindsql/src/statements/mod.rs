@@ -23,11 +23,10 @@ use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{TryStreamExt, stream};
 use hindsql_sql::{FrontEnd, SourceQuery, Statement, copy_to};
-use hindsql_store::{StoredQuery, physical_plan};
+use hindsql_store::{StoredQuery, execute_in_order, physical_plan};
 use relations::Relations;
 
 use crate::catalog::Catalog;
@@ -208,7 +207,7 @@ impl Execution {
     async fn stream(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
         let plan = physical_plan(self.session(), plan).await?;
         let context = self.meter.watch(&plan, self.session());
-        let rows = execute_stream(plan, context)?;
+        let rows = execute_in_order(plan, context)?;
         let relations = self.relations.clone();
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             rows.schema(),

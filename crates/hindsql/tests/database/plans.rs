@@ -11,7 +11,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use fastrand::Rng;
 use hindsql::{Database, text};
 
-use crate::support::{for_each_seed, open, rows, test_storage};
+use crate::support::{assert_fails, for_each_seed, open, rows, test_storage};
 
 /// Every table has the same column names, as `id` is in real ones.
 fn table(random: &mut Rng, rows: usize) -> RecordBatch {
@@ -41,10 +41,11 @@ fn table(random: &mut Rng, rows: usize) -> RecordBatch {
 }
 
 fn write(random: &mut Rng, rows: &RecordBatch, path: &Path) {
+    let group_rows = 1 + rows.num_rows() / random.choice([2, 5]).unwrap();
     let versions = [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0];
     let properties = WriterProperties::builder()
         .set_writer_version(random.choice(versions).unwrap())
-        .set_max_row_group_row_count(random.choice([1 + rows.num_rows() / 5, 1 << 20]))
+        .set_max_row_group_row_count(Some(group_rows))
         .set_data_page_row_count_limit(random.choice([700, 20_000, 1 << 20]).unwrap())
         .set_dictionary_page_size_limit(random.choice([2000, 150_000, 1 << 20]).unwrap())
         .set_write_batch_size(100);
@@ -102,7 +103,7 @@ fn condition(random: &mut Rng, table: &str, rows: usize) -> String {
 async fn a_scan_returns_the_rows_that_meet_its_conditions() {
     for_each_seed(8, |seed| async move {
         let (mut random, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
-        let size = random.usize(70_000..200_000);
+        let size = random.usize(140_000..400_000);
         let engines = engines(&mut random, &[size], folder.path(), false).await;
         for _ in 0..5 {
             let all: Vec<_> = (0..random.usize(1..4)).map(|_| condition(&mut random, "t0", size)).collect();
@@ -201,6 +202,20 @@ async fn groups_that_span_stretches_are_counted_whole() {
         );
         assert_eq!(rows(&db, &sql).await, [format!("{groups},{each},{each},319999600000")]);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_of_a_file_come_in_its_order() {
+    let (mut random, folder) = (Rng::with_seed(2), tempfile::tempdir().unwrap());
+    let (db, _) = engines(&mut random, &[100_000], folder.path(), false).await;
+    let csv = folder.path().join("copy.csv");
+    let csv = format!("'{}'", csv.display());
+    rows(&db, &format!("SET threads = 4; COPY (SELECT id FROM t0) TO {csv}")).await;
+    for source in ["t0", &csv] {
+        let found = rows(&db, &format!("SELECT id + 1 FROM {source} WHERE id % 2 = 0")).await;
+        assert!(found.into_iter().eq((1..100_000).step_by(2).map(|id| id.to_string())), "{source}");
+    }
+    assert_fails(&db, "SELECT (id // 99999 * 200)::TINYINT FROM t0", &["200"]).await;
 }
 
 #[tokio::test]
