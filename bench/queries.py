@@ -11,7 +11,7 @@ import re
 import statistics
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -67,7 +67,10 @@ def is_same(ours: Sequence[Sequence[str]], theirs: Sequence[Sequence[object]]) -
 def compare(job: str, sql: str, binary: str, runs: int) -> float:
     """Times one query on each engine in turn, and returns the speed-up of the best runs."""
     database = duckdb.connect()
-    engines = {"duckdb": partial(run_duckdb, database, sql), "hindsql": partial(run_hindsql, binary, sql)}
+    engines: dict[str, Callable[[], object]] = {
+        "duckdb": partial(run_duckdb, database, sql),
+        "hindsql": partial(run_hindsql, binary, sql),
+    }
     if not is_same(run_hindsql(binary, sql), run_duckdb(database, sql)):
         sys.exit(f"the answers to {job} differ")
     times = [{name: timed(run) for name, run in engines.items()} for _ in range(runs)]

@@ -103,12 +103,16 @@ impl ExecutionPlan for KeysExec {
     ) -> Result<SendableRecordBatchStream> {
         let (input, role) = (Arc::clone(&self.input), self.role.clone());
         let rows = stream::once(async move { input.execute(partition, context) }).try_flatten();
-        let step = |(mut rows, role, mut tally): (stream::BoxStream<'static, _>, Role, Tally)| async move {
+        let step = move |(mut rows, role, mut tally): (
+            stream::BoxStream<'static, _>,
+            Role,
+            Tally,
+        )| async move {
             let Some(batch) = rows.try_next().await? else {
                 return role
                     .collected()
                     .iter()
-                    .try_for_each(|(_, keys)| keys.finish_part())
+                    .try_for_each(|(_, keys)| keys.finish_part(partition))
                     .map(|()| None);
             };
             Ok(Some((role.pass(batch, &mut tally)?, (rows, role, tally))))

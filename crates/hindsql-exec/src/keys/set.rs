@@ -1,6 +1,7 @@
 //! The values of one key of a join's build side, as a bitmap if they are close enough together and
 //! otherwise as a Bloom filter.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -43,7 +44,7 @@ pub(crate) struct KeySet {
 struct Gathered {
     pieces: Vec<ArrayRef>,
     rows: usize,
-    unfinished_parts: usize,
+    unfinished_parts: HashSet<usize>,
     /// Filters to fill in at the end, each with what it tests.
     bounds: Vec<(Arc<DynamicFilterPhysicalExpr>, Expression)>,
 }
@@ -62,7 +63,8 @@ impl KeySet {
         null_matches: bool,
         parts: usize,
     ) -> Self {
-        let gathered = Mutex::new(Gathered { unfinished_parts: parts, ..Gathered::default() });
+        let gathered =
+            Mutex::new(Gathered { unfinished_parts: (0..parts).collect(), ..Gathered::default() });
         Self {
             number,
             data_type,
@@ -93,10 +95,11 @@ impl KeySet {
         }
     }
 
-    pub(super) fn finish_part(&self) -> Result<()> {
+    pub(super) fn finish_part(&self, part: usize) -> Result<()> {
         let mut gathered = self.gathered.lock();
-        gathered.unfinished_parts = gathered.unfinished_parts.wrapping_sub(1);
-        if gathered.unfinished_parts > 0 || gathered.rows > MOST_KEYS {
+        let is_last =
+            gathered.unfinished_parts.remove(&part) && gathered.unfinished_parts.is_empty();
+        if !is_last || gathered.rows > MOST_KEYS {
             return Ok(());
         }
         let wants_nulls =

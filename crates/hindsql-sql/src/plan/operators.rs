@@ -88,6 +88,8 @@ fn on_times(
         std::mem::swap(&mut raw.left, &mut raw.right);
         types.reverse();
     }
+    // ClickHouse's is a `DateTime`, so `now() - 60` is usual there.
+    let is_now = matches!(&raw.left, Expr::ScalarFunction(call) if call.name() == "now");
     let scaled = |span, factor| {
         Ok::<_, datafusion::error::DataFusionError>(functions::scaled_span(
             span,
@@ -100,7 +102,7 @@ fn on_times(
         }
         (_, Operator::Multiply, _) => return Ok(PlannerResult::Original(raw)),
         (time @ (Timestamp(..) | Time64(_)), _, number)
-            if number.is_numeric() && !counts_seconds(time) =>
+            if number.is_numeric() && !counts_seconds(time) && !is_now =>
         {
             return plan_err!(
                 "a number cannot be added to a time or taken from it; give its unit, as in INTERVAL 1 DAY"
