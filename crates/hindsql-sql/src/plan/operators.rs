@@ -1,6 +1,7 @@
 //! Operators that DataFusion's planner would refuse or misread before `coercion` saw them.
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
@@ -89,7 +90,9 @@ fn on_times(
         types.reverse();
     }
     // ClickHouse's is a `DateTime`, so `now() - 60` is usual there.
-    let is_now = matches!(&raw.left, Expr::ScalarFunction(call) if call.name() == "now");
+    let is_now = raw
+        .left
+        .exists(|part| Ok(matches!(part, Expr::ScalarFunction(call) if call.name() == "now")))?;
     let scaled = |span, factor| {
         Ok::<_, datafusion::error::DataFusionError>(functions::scaled_span(
             span,
