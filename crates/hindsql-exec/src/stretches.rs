@@ -1,8 +1,9 @@
 //! Running a partial aggregate on one stretch of its input after another.
 //!
 //! DataFusion keeps every group until its input ends. When a group's rows lie together, as an order's
-//! lines do, that gains nothing and makes the table far larger than the cache. So stretches double
-//! only while that leaves fewer groups a row. The final aggregate merges whatever comes out twice.
+//! lines do, that gains nothing and makes the table far larger than the cache. So a second stretch is
+//! twice as long as the first: if that leaves no fewer groups a row, all are that short, and otherwise
+//! the next is the rest. The final aggregate merges whatever comes out twice.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -23,11 +24,11 @@ use parking_lot::Mutex;
 
 use crate::{Expression, Plan};
 
-const FIRST_ROWS: usize = 1 << 17;
+const FIRST_ROWS: usize = 1 << 15;
 /// Past so many groups a row, DataFusion stops grouping of its own accord.
 const HOPELESS: f64 = 0.8;
-/// Doubling a stretch must leave at most this share of the groups a row.
-const WORTH_DOUBLING: f64 = 0.9;
+/// Length pays if twice the rows leave at most this share of the groups a row.
+const WORTH_LENGTH: f64 = 0.9;
 
 /// For each partition, how many rows the next stretch may have, and the input if it has paused.
 type Pauses = Mutex<HashMap<usize, (usize, Option<SendableRecordBatchStream>)>>;
@@ -62,21 +63,33 @@ struct StretchExec {
     pauses: Arc<Pauses>,
 }
 
-/// The length of a stretch, and the groups a row that the last one left while they were doubling.
-struct Pace {
-    rows: usize,
-    density: Option<f64>,
+#[derive(Clone, Copy)]
+enum Pace {
+    First,
+    Second { groups_in_first: usize },
+    Short,
+    Rest,
 }
 
 impl Pace {
-    fn after(&self, groups: usize) -> Self {
-        let density = groups as f64 / self.rows as f64;
-        match self.density {
-            _ if density > HOPELESS => Self { rows: usize::MAX, density: None },
-            Some(last) if density <= last * WORTH_DOUBLING => {
-                Self { rows: self.rows * 2, density: Some(density) }
+    fn rows(self) -> usize {
+        match self {
+            Self::First => FIRST_ROWS,
+            Self::Second { .. } | Self::Short => 2 * FIRST_ROWS,
+            Self::Rest => usize::MAX,
+        }
+    }
+
+    fn after(self, groups: usize) -> Self {
+        match self {
+            _ if groups as f64 > HOPELESS * self.rows() as f64 => Self::Rest,
+            Self::First => Self::Second { groups_in_first: groups },
+            Self::Second { groups_in_first }
+                if groups as f64 <= WORTH_LENGTH * 2.0 * groups_in_first as f64 =>
+            {
+                Self::Rest
             }
-            _ => Self { rows: self.rows, density: None },
+            _ => Self::Short,
         }
     }
 }
@@ -114,8 +127,7 @@ impl StretchExec {
     ) -> Result<SendableRecordBatchStream> {
         self.pauses.lock().insert(partition, (FIRST_ROWS, None));
         let first = self.input.execute(partition, Arc::clone(&context))?;
-        let start =
-            (self.clone(), context, first, Pace { rows: FIRST_ROWS, density: Some(1.0) }, 0);
+        let start = (self.clone(), context, first, Pace::First, 0);
         let batches = stream::try_unfold(
             start,
             move |(node, context, mut groups, mut pace, mut count)| async move {
@@ -126,7 +138,7 @@ impl StretchExec {
                     }
                     (pace, count) = (pace.after(count), 0);
                     match node.pauses.lock().get_mut(&partition) {
-                        Some((rows, Some(_))) => *rows = pace.rows,
+                        Some((rows, Some(_))) => *rows = pace.rows(),
                         _ => return Ok(None),
                     }
                     groups = node.input.execute(partition, Arc::clone(&context))?;

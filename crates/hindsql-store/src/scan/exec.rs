@@ -25,12 +25,9 @@ use datafusion::physical_plan::{
 use futures::{TryStreamExt, stream};
 
 use super::cursor::Cursor;
-use super::{DynamicPruner, Reading};
+use super::{DynamicPruner, Filter, Reading};
 use crate::write::ROW_GROUP_ROWS;
 use crate::{DataFile, Zones};
-
-/// DataFusion's own guess at a filter, by which it chooses a join's sides.
-const FILTERED_ROWS_PER_MATCH: usize = 5;
 
 /// The row groups of one file that start within `rows`.
 #[derive(Debug, Clone)]
@@ -178,8 +175,7 @@ impl ExecutionPlan for ScanExec {
         let count =
             if reading.source.with_retired { DataFile::stored_rows } else { DataFile::live_rows };
         let rows = self.data_files().map(|file| count(file) as usize).sum::<usize>();
-        let rows =
-            if reading.filter.is_some() { rows.div_ceil(FILTERED_ROWS_PER_MATCH) } else { rows };
+        let rows = rows.div_ceil(reading.filter.as_ref().map_or(1, Filter::rows_a_match));
         let is_whole =
             reading.filter.is_none() && reading.pruner.is_none() && self.dynamic_filters.is_empty();
         statistics.num_rows = match args.partition() {

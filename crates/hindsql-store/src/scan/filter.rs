@@ -9,7 +9,7 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::logical_expr::utils::{conjunction, split_binary};
+use datafusion::logical_expr::utils::{conjunction, split_binary, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 
@@ -136,6 +136,19 @@ impl Filter {
         let rest =
             conjunction(rest).map(|rest| session.create_physical_expr(rest, &named)).transpose()?;
         Ok(Some(Self { whole, columns, short_texts, rest }))
+    }
+
+    /// A guess at one in how many rows pass, by which a join's sides are chosen.
+    pub(super) fn rows_a_match(&self) -> usize {
+        let of_one = |condition: &Expr| match condition {
+            Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }) => 10,
+            _ => 3,
+        };
+        split_conjunction(&self.whole)
+            .into_iter()
+            .map(of_one)
+            .fold(1, usize::saturating_mul)
+            .min(1000)
     }
 
     /// A bit for each of `rows`, set if it is `live` and passes.
