@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::iter::Peekable;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -60,7 +61,8 @@ impl Chunk {
             last: Arc::default(),
             position: 0,
         };
-        Ok(Box::new(SerializedPageReader::new(Arc::new(source), leaf, self.rows(), None)?))
+        let pages = SerializedPageReader::new(Arc::new(source), leaf, self.rows(), None)?;
+        Ok(Box::new(Pages(pages.peekable())))
     }
 
     /// Its values from row `start` on, `batch_rows` at a time.
@@ -99,7 +101,8 @@ impl Chunk {
             rep_level_encoding: Encoding::RLE,
             statistics: None,
         };
-        let (pages, count) = (vec![Box::new(Once(Some(page))) as _], count as usize);
+        let (pages, count) =
+            (vec![Box::new(Pages(std::iter::once(Ok(page)).peekable())) as _], count as usize);
         next_values(&mut self.decoder(Arc::new(required.build()?), pages, 0..count, count)?, count)
     }
 
@@ -199,7 +202,7 @@ impl RowGroups for Leaves<'_> {
     }
 
     fn column_chunks(&self, leaf: usize) -> ParquetResult<Box<dyn PageIterator>> {
-        Ok(Box::new(Once(self.pages.lock().get_mut(leaf).and_then(Option::take))))
+        Ok(Box::new(OneChunk(self.pages.lock().get_mut(leaf).and_then(Option::take))))
     }
 
     // Only row numbers need them.
@@ -212,33 +215,47 @@ impl RowGroups for Leaves<'_> {
     }
 }
 
-struct Once<T>(Option<T>);
+struct OneChunk(Option<Box<dyn PageReader>>);
 
-impl<T> Iterator for Once<T> {
-    type Item = ParquetResult<T>;
+impl Iterator for OneChunk {
+    type Item = ParquetResult<Box<dyn PageReader>>;
 
     fn next(&mut self) -> Option<Self::Item> {
         self.0.take().map(Ok)
     }
 }
 
-impl PageIterator for Once<Box<dyn PageReader>> {}
+impl PageIterator for OneChunk {}
 
-impl PageReader for Once<Page> {
+/// Looks ahead by reading a whole page: the crate's own look at a header panics if that is damaged.
+struct Pages<I: Iterator>(Peekable<I>);
+
+impl<I: Iterator<Item = ParquetResult<Page>>> Iterator for Pages<I> {
+    type Item = ParquetResult<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.next()
+    }
+}
+
+impl<I: Iterator<Item = ParquetResult<Page>> + Send> PageReader for Pages<I> {
     fn get_next_page(&mut self) -> ParquetResult<Option<Page>> {
-        Ok(self.0.take())
+        self.0.next().transpose()
     }
 
     fn peek_next_page(&mut self) -> ParquetResult<Option<PageMetadata>> {
-        Ok(self.0.as_ref().map(|page| PageMetadata {
-            num_rows: None,
-            num_levels: Some(page.num_values() as usize),
-            is_dict: false,
+        let Some(Ok(page)) = self.0.peek() else { return self.get_next_page().map(|_| None) };
+        Ok(Some(PageMetadata {
+            num_rows: match page {
+                Page::DataPageV2 { num_rows, .. } => Some(*num_rows as usize),
+                _ => None,
+            },
+            num_levels: page.is_data_page().then(|| page.num_values() as usize),
+            is_dict: page.is_dictionary_page(),
         }))
     }
 
     fn skip_next_page(&mut self) -> ParquetResult<()> {
-        self.0 = None;
-        Ok(())
+        self.get_next_page().map(drop)
     }
 }

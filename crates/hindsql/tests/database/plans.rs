@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
 use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::file::metadata::ParquetMetaDataReader;
 use datafusion::parquet::file::properties::{WriterProperties, WriterVersion};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use fastrand::Rng;
@@ -216,6 +217,26 @@ async fn rows_of_a_file_come_in_its_order() {
         assert!(found.into_iter().eq((1..100_000).step_by(2).map(|id| id.to_string())), "{source}");
     }
     assert_fails(&db, "SELECT (id // 99999 * 200)::TINYINT FROM t0", &["200"]).await;
+}
+
+#[tokio::test]
+async fn a_damaged_page_header_is_an_error_that_names_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("damaged.parquet");
+    let db = open(&test_storage().0);
+    rows(
+        &db,
+        &format!("COPY (SELECT 'a' || n % 3 AS a FROM range(900) t(n)) TO '{}'", path.display()),
+    )
+    .await;
+    let footer =
+        ParquetMetaDataReader::new().parse_and_finish(&File::open(&path).unwrap()).unwrap();
+    let mut bytes = std::fs::read(&path).unwrap();
+    // The page's kind becomes 3, a second-version page, whose own header is not there.
+    bytes[footer.row_group(0).column(0).data_page_offset() as usize + 1] = 6;
+    std::fs::write(&path, bytes).unwrap();
+    assert_fails(&db, &format!("FROM '{}'", path.display()), &["cannot read", "damaged.parquet"])
+        .await;
 }
 
 #[tokio::test]
