@@ -74,7 +74,7 @@ fn push_sort_bounds(plan: Plan, options: &ConfigOptions) -> Result<Plan> {
         let (schema, mut names) = (node.schema(), HashSet::new());
         Ok(!schema.fields().iter().all(|field| names.insert(field.name())))
     };
-    if plan.exists(repeats_a_name)? {
+    if !plan.exists(|node| Ok(node.fetch().is_some()))? || plan.exists(repeats_a_name)? {
         return Ok(plan);
     }
     let mut options = options.clone();

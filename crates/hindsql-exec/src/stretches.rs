@@ -111,10 +111,9 @@ impl StretchExec {
                 pauses.lock().insert(partition, (0, Some(input)));
                 return Ok(None);
             }
-            let batch = input.try_next().await?;
-            Ok(batch
-                .map(|batch| (left.saturating_sub(batch.num_rows()), batch))
-                .map(|(left, batch)| (batch, (input, left, pauses))))
+            let Some(batch) = input.try_next().await? else { return Ok(None) };
+            let left = left.saturating_sub(batch.num_rows());
+            Ok(Some((batch, (input, left, pauses))))
         };
         let batches = stream::try_unfold((input, rows, Arc::clone(&self.pauses)), step);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.fuse())))

@@ -99,17 +99,16 @@ impl Codes {
         if let Some(page) = self.page.take().filter(|page| page.rows.contains(&row)) {
             return Ok(Some(page));
         }
-        while let Some(count) = self.pages.peek_next_page()?.and_then(|page| page.num_levels)
-            && self.next_row.saturating_add(count) <= row
-        {
-            self.pages.skip_next_page()?;
-            self.next_row += count;
-        }
-        let page = self.pages.get_next_page()?;
-        let page = page.ok_or_else(|| exec_datafusion_err!("a column ends before its rows"))?;
-        let rows = self.next_row..self.next_row + page.num_values() as usize;
-        self.next_row = rows.end;
-        let Some((levels, codes)) = self.parts_of(page).filter(|_| rows.contains(&row)) else {
+        let (page, rows) = loop {
+            let page = self.pages.get_next_page()?;
+            let page = page.ok_or_else(|| exec_datafusion_err!("a column ends before its rows"))?;
+            let rows = self.next_row..self.next_row + page.num_values() as usize;
+            self.next_row = rows.end;
+            if rows.end > row || !page.is_data_page() {
+                break (page, rows);
+            }
+        };
+        let Some((levels, codes)) = self.parts_of(page) else {
             return Ok(None);
         };
         let mut levels = Runs::new(levels, 1)?;
