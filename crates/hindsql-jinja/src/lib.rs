@@ -1,0 +1,1 @@
+//! Jinja as Python runs it, on minijinja.
