@@ -7,6 +7,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::lenient::{self, or_default};
+
 /// Named values, in the order written.
 pub type Fields = serde_json::Map<String, Value>;
 
@@ -57,8 +59,10 @@ impl ResourceType {
 
 /// A digest of a node's file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "lenient::Digest", into = "lenient::Digest")]
 pub struct Checksum {
-    /// `sha256`; `path` for a file too large to digest; or `none`.
+    /// `sha256`; `path` for a file too large to digest; or `none`. Empty for a unit test, whose
+    /// digest dbt writes as bare text.
     pub name: String,
     /// In hex.
     pub checksum: String,
@@ -69,8 +73,10 @@ pub struct Checksum {
 #[serde(default)]
 pub struct DependsOn {
     /// Its macros.
+    #[serde(deserialize_with = "lenient::names")]
     pub macros: Vec<String>,
     /// Its parents.
+    #[serde(deserialize_with = "lenient::names")]
     pub nodes: Vec<String>,
 }
 
@@ -87,18 +93,24 @@ pub struct Node {
     /// The project or package that defines it.
     pub package_name: String,
     /// Its file, from the folder of its kind.
+    #[serde(deserialize_with = "or_default")]
     pub path: String,
     /// Its file, from its package's folder.
+    #[serde(deserialize_with = "or_default")]
     pub original_file_path: String,
     /// Its package, folders and name.
     pub fqn: Vec<String>,
     /// Its config, with defaults.
+    #[serde(deserialize_with = "or_default")]
     pub config: Fields,
     /// The config that was written for it, before Jinja.
+    #[serde(deserialize_with = "or_default")]
     pub unrendered_config: Fields,
     /// Its own tags and those that it inherits.
+    #[serde(deserialize_with = "lenient::names")]
     pub tags: Vec<String>,
     /// What it uses.
+    #[serde(deserialize_with = "or_default")]
     pub depends_on: DependsOn,
     /// That of its file.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -143,6 +155,7 @@ pub struct Macro {
     /// Its text, tags included.
     pub macro_sql: String,
     /// The macros that it calls.
+    #[serde(deserialize_with = "or_default")]
     pub depends_on: DependsOn,
     /// dbt's other fields.
     #[serde(flatten)]
@@ -171,7 +184,10 @@ pub struct Manifest {
     pub saved_queries: IndexMap<String, Node>,
     /// Tests of a model's SQL on rows that they give.
     pub unit_tests: IndexMap<String, Node>,
+    /// User-defined functions.
+    pub functions: IndexMap<String, Node>,
     /// Those with `enabled: false`.
+    #[serde(deserialize_with = "or_default")]
     pub disabled: IndexMap<String, Vec<Node>>,
 }
 
@@ -186,7 +202,11 @@ impl Manifest {
         self.sections().into_iter().find_map(|section| section.get(unique_id))
     }
 
-    fn sections(&self) -> [&IndexMap<String, Node>; 7] {
+    pub(crate) fn project_name(&self) -> Option<&str> {
+        self.metadata.get("project_name")?.as_str()
+    }
+
+    fn sections(&self) -> [&IndexMap<String, Node>; 8] {
         [
             &self.nodes,
             &self.sources,
@@ -195,6 +215,7 @@ impl Manifest {
             &self.semantic_models,
             &self.saved_queries,
             &self.unit_tests,
+            &self.functions,
         ]
     }
 }
