@@ -24,6 +24,8 @@ use hindsql_store::types::{sql_name, text_at};
 
 /// The first number with too many digits.
 pub(super) const DECIMAL_LIMIT: u128 = 10_u128.pow(MAX_DIGITS as u32);
+/// What 64 bits hold. The product of two such decimals is one too.
+const NARROW_DIGITS: u8 = 18;
 
 /// `left operator right` for `+`, `-` or `*`, if both are exact numbers.
 pub(crate) fn checked(
@@ -32,7 +34,7 @@ pub(crate) fn checked(
     columns: &DFSchema,
 ) -> Result<Option<Expr>> {
     let types = [left.get_type(columns)?, right.get_type(columns)?];
-    let (Some(a), Some(b)) = (digits(left, &types[0]), digits(right, &types[1])) else {
+    let (Some(a), Some(b)) = (digits(&types[0]), digits(&types[1])) else {
         return Ok(None);
     };
     let mut operands = [DataType::Decimal128(a.0, a.1), DataType::Decimal128(b.0, b.1)];
@@ -45,7 +47,11 @@ pub(crate) fn checked(
     if scale.cast_unsigned() > MAX_DIGITS {
         return plan_err!("this product needs {scale} decimal places; cast an operand to DOUBLE");
     }
-    let mut returns = DataType::Decimal128(MAX_DIGITS.min(whole + scale.cast_unsigned()), scale);
+    let is_narrow = operator == Operator::Multiply
+        && a.0.max(b.0) <= NARROW_DIGITS
+        && scale.cast_unsigned() < NARROW_DIGITS;
+    let most = if is_narrow { NARROW_DIGITS } else { MAX_DIGITS };
+    let mut returns = DataType::Decimal128(most.min(whole + scale.cast_unsigned()), scale);
     if types.iter().all(DataType::is_integer) {
         let [a, b] = types
             .each_ref()
@@ -63,18 +69,18 @@ pub(crate) fn checked(
     Ok(Some(ScalarUDF::from(Checked { operator, returns, signature }).call(arguments)))
 }
 
-/// The precision and scale of an exact number. A literal has only its own digits.
-fn digits(value: &Expr, data_type: &DataType) -> Option<(u8, i8)> {
-    Some(match (value, data_type) {
-        (Expr::Literal(ScalarValue::Int64(Some(number)), _), _) => {
-            (number.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1, 0)
-        }
-        (_, &DataType::Decimal128(precision, scale @ 0..))
-        | (_, &DataType::Decimal64(precision, scale @ 0..))
-        | (_, &DataType::Decimal32(precision, scale @ 0..)) => (precision, scale),
-        (_, integer) if integer.is_integer() => {
-            (if integer.primitive_width() == Some(8) { 20 } else { 10 }, 0)
-        }
+/// The precision and scale of an exact number.
+pub(crate) fn digits(data_type: &DataType) -> Option<(u8, i8)> {
+    use DataType::*;
+    Some(match *data_type {
+        Decimal128(precision, scale @ 0..)
+        | Decimal64(precision, scale @ 0..)
+        | Decimal32(precision, scale @ 0..) => (precision, scale),
+        Int8 | UInt8 => (3, 0),
+        Int16 | UInt16 => (5, 0),
+        Int32 | UInt32 => (10, 0),
+        Int64 => (19, 0),
+        UInt64 => (20, 0),
         _ => return None,
     })
 }
@@ -119,8 +125,9 @@ impl Checked {
         };
         let nulls = NullBuffer::union(a.nulls(), b.nulls());
         let results = Decimal128Array::new(results.into(), nulls);
-        let is_over = |value: i128| value.unsigned_abs() >= DECIMAL_LIMIT;
-        if matches!(self.returns, DataType::Decimal128(MAX_DIGITS, _))
+        if let DataType::Decimal128(most @ (NARROW_DIGITS | MAX_DIGITS), _) = self.returns
+            && let limit = 10_u128.pow(most.into())
+            && let is_over = (|value: i128| value.unsigned_abs() >= limit)
             && results.values().iter().fold(false, |any, &value| any | is_over(value))
             && let Some(row) = results.iter().position(|value| value.is_some_and(is_over))
         {

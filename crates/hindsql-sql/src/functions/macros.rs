@@ -47,6 +47,7 @@ const RENAMES: &str = "
     starts_with prefix
     string_agg group_concat listagg
     string_split str_split split string_to_array
+    strpos instr position
     struct tuple
     substr substring
     sum fsum kahan_sum
@@ -64,6 +65,7 @@ const MACROS: &str = r##"
     approx_distinct(x) = CAST(own.approx_distinct(x) AS BIGINT)
     array_distinct(l) = list_distinct(l)
     array_position(l, x) = list_position(l, x)
+    bit_length(s) = CAST(own.bit_length(s) AS BIGINT)
     cardinality(m) = CAST(own.cardinality(m) AS BIGINT)
     century(t) = date_part('century', t)
     current_localtimestamp() = CAST(now() AS TIMESTAMP)
@@ -91,6 +93,7 @@ const MACROS: &str = r##"
     json_group_array(x) = to_json(array_agg(x))
     json_object() = CAST('{}' AS JSON)
     last_day(t) = CAST(date_trunc('month', t) + INTERVAL 1 MONTH - INTERVAL 1 DAY AS DATE)
+    levenshtein(a, b) = CAST(own.levenshtein(a, b) AS BIGINT)
     list_avg(l) = list_aggregate(l, 'avg')
     list_bool_and(l) = list_aggregate(l, 'bool_and')
     list_bool_or(l) = list_aggregate(l, 'bool_or')
@@ -105,7 +108,7 @@ const MACROS: &str = r##"
     list_median(l) = list_aggregate(l, 'median')
     list_min(l) = list_aggregate(l, 'min')
     list_mode(l) = "#list_mode"(l)
-    list_position(l, x) = CAST(own.array_position(l, x) AS BIGINT)
+    list_position(l, x) = CAST(own.array_position(l, x) AS INTEGER)
     list_reverse_sort(l) = list_sort(l, 'DESC')
     list_sum(l) = list_aggregate(l, 'sum')
     list_unique(l) = length(list_distinct(l))
@@ -136,6 +139,7 @@ const MACROS: &str = r##"
     string_agg(x) = "#string_agg"(array_agg(x), ',')
     string_agg(x, separator) = "#string_agg"(array_agg(x), separator)
     strlen(s) = octet_length(s)
+    strpos(s, part) = CAST(own.strpos(s, part) AS BIGINT)
     to_days(n) = INTERVAL (n) DAY
     to_hours(n) = INTERVAL (n) HOUR
     to_microseconds(n) = INTERVAL (n) MICROSECOND

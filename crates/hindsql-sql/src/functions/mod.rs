@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 pub(crate) use arg_extreme::arg_extreme;
 pub(crate) use carried::carried;
-pub(crate) use checked::checked;
+pub(crate) use checked::{checked, digits};
 pub(crate) use clickhouse::to_uuid;
 use datafusion::arrow::array::{Array, AsArray, StringViewBuilder};
 use datafusion::arrow::compute::{cast, max};

@@ -13,10 +13,11 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::functions::math::expr_fn as math;
-use datafusion::logical_expr::{Expr, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 use hindsql_store::keys::Comparable;
 use hindsql_store::types::strict_cast;
 
+use super::casts;
 use super::kernels::{kernel, unary};
 use super::overloads::{Call, Definition, MANY, is_whole};
 use super::times::{is_span, scaled_span};
@@ -62,7 +63,10 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     }),
     ("sign", 1..=1, |call| Ok(cast(math::signum(call.double(0)?), Int8))),
     ("typeof", 1..=1, |call| Ok(lit(crate::text::type_name(&call.types[0])))),
-    ("xor", 2..=2, |call| Ok(call.value(0) ^ call.value(1))),
+    ("xor", 2..=2, |call| {
+        let [left, right] = call.adapted();
+        Ok(left ^ right)
+    }),
 ];
 
 /// Arrow sorts a NaN whose sign is set, as that of 0 / 0 is, below every number.
@@ -95,17 +99,19 @@ fn divide(call: &Call) -> Result<Expr> {
     if is_span(&call.types[0]) {
         return Ok(scaled_span(call.value(0), lit(1.0) / call.double(1)?));
     }
-    on_doubles(call, |a, b| a / b)
+    let quotient = on_doubles(call, |a, b| a / b)?;
+    let is_single = call.types.contains(&Float32) && !call.types.contains(&Float64);
+    Ok(if is_single { cast(quotient, Float32) } else { quotient })
 }
 
 fn divide_whole(call: &Call) -> Result<Expr> {
     if !call.types.iter().all(|each| is_whole(each) || each.is_null()) {
         return divide(call);
     }
-    let is_unsigned = |at: usize| call.types[at].is_unsigned_integer();
-    let is_wide = call.types.contains(&UInt64) && is_unsigned(0) != is_unsigned(1);
-    if call.types.iter().all(DataType::is_integer) && !is_wide {
-        return Ok(call.value(0) / call.value(1));
+    let [left, right] = call.adapted();
+    let quotient = left / right;
+    if quotient.get_type(call.columns).is_ok_and(|own| own.is_integer()) {
+        return Ok(quotient);
     }
     let widest = Decimal128(38, 0);
     let operands = vec![call.cast(0, &widest)?, call.cast(1, &widest)?];
@@ -128,7 +134,7 @@ fn negate(call: &Call) -> Result<Expr> {
 }
 
 fn shift_left(call: &Call) -> Result<Expr> {
-    Ok(kernel("shift_left", vec![call.integer(0)?, call.integer(1)?], Int64, |values| {
+    let shifted = kernel("shift_left", vec![call.integer(0)?, call.integer(1)?], Int64, |values| {
         let shift = |value: i64, bits: i64| {
             let factor = u32::try_from(bits).ok().and_then(|bits| 2_i64.checked_pow(bits));
             factor.and_then(|factor| value.checked_mul(factor)).ok_or_else(|| {
@@ -138,20 +144,24 @@ fn shift_left(call: &Call) -> Result<Expr> {
         let [a, b] = [0, 1].map(|at| values[at].as_primitive::<Int64Type>());
         let shifted: Int64Array = try_binary(a, b, shift)?;
         Ok(Arc::new(shifted))
-    }))
+    });
+    let [left, right] = call.adapted();
+    let own = (left << right).get_type(call.columns).ok().filter(DataType::is_signed_integer);
+    casts::implicit(shifted, &own.unwrap_or(Int64), call.columns)
 }
 
-/// A whole number of the argument's own kind. `divide` rounds a decimal's digits by its unit.
+/// A whole number, which for a decimal is one too. `divide` rounds a decimal's digits by its unit.
 fn to_whole(
     call: &Call,
     of_float: fn(Expr) -> Expr,
     divide: fn(i128, i128) -> i128,
 ) -> Result<Expr> {
     let &Decimal128(precision, scale @ 1..) = &call.types[0] else {
-        return Ok(if is_whole(&call.types[0]) {
-            call.value(0)
-        } else {
-            of_float(call.double(0)?)
+        return Ok(match &call.types[0] {
+            Float32 => of_float(call.value(0)),
+            integer if integer.is_integer() && call.name != "trunc" => call.double(0)?,
+            whole if is_whole(whole) => call.value(0),
+            _ => of_float(call.double(0)?),
         });
     };
     let (to, unit) = (Decimal128(precision, 0), 10_i128.pow(scale as u32));

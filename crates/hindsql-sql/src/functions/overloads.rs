@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use datafusion::common::{DFSchema, internal_err, plan_datafusion_err, plan_err};
+use datafusion::common::{DFSchema, ScalarValue, internal_err, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
@@ -102,7 +102,17 @@ impl Call<'_> {
 
     /// An argument as `Int64`.
     pub fn integer(&self, at: usize) -> Result<Expr> {
+        if let Some(&ScalarValue::Int32(Some(small))) = self.arguments[at].as_literal() {
+            return Ok(lit(i64::from(small)));
+        }
         self.checked(at, is_whole(&self.types[at]), &DataType::Int64, "a whole number")
+    }
+
+    /// Both arguments, with a whole number in the type of the other.
+    pub fn adapted(&self) -> [Expr; 2] {
+        let mut both = [self.value(0), self.value(1)];
+        crate::plan::adapt(&mut both, |_| true, self.columns);
+        both
     }
 
     pub fn double(&self, at: usize) -> Result<Expr> {

@@ -34,7 +34,7 @@ pub(crate) use types::{TypeNames, ZERO, timestamp};
 
 use crate::settings;
 
-const FIRST_WORDS: [&str; 26] = [
+const FIRST_WORDS: [&str; 28] = [
     "SELECT",
     "WITH",
     "FROM",
@@ -52,6 +52,8 @@ const FIRST_WORDS: [&str; 26] = [
     "OPTIMIZE",
     "RESTORE",
     "VACUUM",
+    "ANALYZE",
+    "CHECKPOINT",
     "COPY",
     "EXPLAIN",
     "DESCRIBE",
@@ -64,10 +66,8 @@ const FIRST_WORDS: [&str; 26] = [
 ];
 
 /// DuckDB's statements that have no counterpart, and what to know instead.
-const REFUSED: [(&str, &str); 7] = [
-    ("ANALYZE", "every write keeps its own statistics"),
+const REFUSED: [(&str, &str); 5] = [
     ("ATTACH", "a session has one database, and reads other data as files"),
-    ("CHECKPOINT", "every statement is on disk once it has ended"),
     ("COMMENT", "give a column its COMMENT in CREATE TABLE"),
     ("PRAGMA", "use SET for a setting, and DESCRIBE or information_schema for a table's columns"),
     ("PREPARE", "write the values into the statement"),
@@ -167,6 +167,9 @@ impl<'a> Script<'a> {
             "OPTIMIZE" => self.optimize(),
             "RESTORE" => self.restore(),
             "VACUUM" => self.vacuum(),
+            "ANALYZE" => self.analyze(),
+            "CHECKPOINT" => self.checkpoint(),
+            "FORCE" => self.expect_word("CHECKPOINT").and_then(|()| self.checkpoint()),
             "MERGE" => self.merge(),
             "INSERT" => self.insert(),
             "UPDATE" => self.update(),
@@ -178,7 +181,7 @@ impl<'a> Script<'a> {
                 self.table_name().map(Statement::DescribeHistory)
             }
             "PIVOT" | "UNPIVOT" => self.expected("a table, and then ON and its columns"),
-            "SYSTEM" if self.words(&["FLUSH", "LOGS"]) => Ok(Statement::FlushLogs),
+            "SYSTEM" if self.words(&["FLUSH", "LOGS"]) => Ok(Statement::Hint(None)),
             "SYSTEM" => not_impl_err!(
                 "there are no background merges or caches to control; OPTIMIZE TABLE merges now"
             ),

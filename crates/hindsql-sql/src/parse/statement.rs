@@ -257,8 +257,8 @@ pub enum Statement {
     },
     DescribeHistory(TableName),
     ShowTables,
-    /// The system tables are always current, so this does nothing.
-    FlushLogs,
+    /// Upkeep that is never due, such as `ANALYZE`. It does nothing, but its table must exist.
+    Hint(Option<TableName>),
     /// With no value, `RESET`.
     Set {
         name: String,

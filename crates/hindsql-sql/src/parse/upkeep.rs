@@ -1,4 +1,4 @@
-//! The statements on a table as a whole: `ALTER`, `RENAME`, `OPTIMIZE`, `RESTORE` and `VACUUM`.
+//! The statements on a table as a whole: `ALTER`, `RENAME`, `OPTIMIZE`, `RESTORE`, `VACUUM` and `ANALYZE`.
 
 use datafusion::common::{not_impl_err, plan_err};
 use datafusion::error::Result;
@@ -171,7 +171,26 @@ impl Script<'_> {
         }
     }
 
+    /// Every write keeps its own statistics.
+    pub(super) fn analyze(&mut self) -> Result<Statement> {
+        let table = (!self.at_end()).then(|| self.table_name()).transpose()?;
+        if table.is_some() && self.parser.consume_token(&Token::LParen) {
+            self.separated(Self::name)?;
+            self.parser.expect_token(&Token::RParen)?;
+        }
+        Ok(Statement::Hint(table))
+    }
+
+    /// Every statement is on disk once it has ended.
+    pub(super) fn checkpoint(&mut self) -> Result<Statement> {
+        (!self.at_end()).then(|| self.name()).transpose()?;
+        Ok(Statement::Hint(None))
+    }
+
     pub(super) fn vacuum(&mut self) -> Result<Statement> {
+        if self.word("ANALYZE") {
+            return self.analyze();
+        }
         self.word("TABLE");
         let name = self.table_name()?;
         if !self.word("RETAIN") {

@@ -22,13 +22,22 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::analyzer::type_coercion::coerce_union_schema;
 use hindsql_store::types::{TIMESTAMP, cast_keeps_order};
 
-use super::branches::{align_branches, align_results, is_text_literal, type_for_text};
-use super::meeting::{align, align_compared, check_times, meet, meet_columns, meeting_type};
-use super::unifying::Unifying;
+use super::branches::{align_branches, align_results, is_text_literal, type_for_text, union_type};
+use super::meeting::{
+    align, align_compared, cast_columns, check_times, meet, meeting_type, needs_cast,
+};
+use super::operators::adapt_operands;
+use super::retyping;
+use super::unifying::{self, Unifying};
 use crate::functions::casts::{self, prepare_cast};
 use crate::functions::{self, is_span};
 
 const COMPARED_ONE_BY_ONE: usize = 3;
+/// DataFusion would give these only a `FLOAT`'s digits.
+const ON_DOUBLES: [&str; 21] = [
+    "sqrt", "cbrt", "exp", "ln", "log2", "log10", "sin", "cos", "tan", "cot", "asin", "acos",
+    "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "degrees", "radians",
+];
 
 pub(super) fn rewrite_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewrite = |node: LogicalPlan| {
@@ -36,14 +45,15 @@ pub(super) fn rewrite_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
             return align_union(union).map(Transformed::yes);
         }
         let (columns, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-        let node = node.map_expressions(|expression| {
+        let typed = |rows| retyping::subquery(rows, &columns).map(Transformed::yes);
+        let node = node.map_subqueries(typed)?.data.map_expressions(|expression| {
             let name = names.save(&expression);
             Ok(rewrite_expression(expression, &columns)?
                 .update_data(|expression| name.restore(expression)))
         })?;
         node.map_data(LogicalPlan::recompute_schema)
     };
-    Ok(plan.transform_up_with_subqueries(rewrite)?.data)
+    Ok(plan.transform_down_up(retyping::dependent_inputs, rewrite)?.data)
 }
 
 pub(super) fn rewrite_expression(
@@ -82,21 +92,23 @@ pub(super) fn rewrite_expression(
                 }
                 prepare_cast(expr, field.data_type(), columns)
             }
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) => match (op, [&mut **left, right]) {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => match (*op, [&mut **left, right]) {
                 (StringConcat, parts) if parts.iter().any(|part| part.get_type(columns).is_ok_and(|own| own.is_binary())) => false,
                 (StringConcat, parts) => parts.into_iter().fold(false, as_text),
                 (
                     Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
                     sides,
                 ) => align_compared(sides, columns)?,
-                (Minus | Multiply | Modulo, operands) => align(operands, columns),
+                (Minus | Multiply | Modulo | BitwiseAnd | BitwiseOr | BitwiseShiftRight, operands) => {
+                    align_arithmetic(operands, *op, columns)
+                }
                 // Text added to a timestamp is an interval, not another timestamp.
                 (Plus, operands)
                     if operands
                         .iter()
                         .all(|each| each.get_type(columns).is_ok_and(|t| t.is_numeric())) =>
                 {
-                    align(operands, columns)
+                    align_arithmetic(operands, *op, columns)
                 }
                 _ => false,
             },
@@ -123,12 +135,14 @@ pub(super) fn rewrite_expression(
                 true
             }
             Expr::ScalarFunction(call) if let Some(function) = Unifying::unwrap(&call.func) => {
-                call.func = function;
-                align_branches(&mut call.args, columns)?;
-                true
+                return unifying::resolve(&function, std::mem::take(&mut call.args), columns).map(Transformed::yes);
             }
             Expr::ScalarFunction(call) => match (call.func.name(), &mut call.args[..]) {
                 ("concat_ws", parts) => parts.iter_mut().fold(false, as_text),
+                (name, [value]) if ON_DOUBLES.contains(&name) && matches!(value.get_type(columns), Ok(DataType::Float32)) => {
+                    *value = cast(std::mem::take(value), DataType::Float64);
+                    true
+                }
                 ("make_array", items) | ("nvl2", [_, items @ ..]) => align_branches(items, columns)?,
                 _ => false,
             },
@@ -139,6 +153,10 @@ pub(super) fn rewrite_expression(
             None => Transformed::new_transformed(expression, changed),
         })
     })
+}
+
+fn align_arithmetic([left, right]: [&mut Expr; 2], operator: Operator, columns: &DFSchema) -> bool {
+    adapt_operands([left, right], operator, columns) | align([left, right], columns)
 }
 
 /// A replacement for `expression`, if it is arithmetic whose result could be cut to fit its type.
@@ -232,7 +250,7 @@ fn align_subquery(test: &mut InSubquery, columns: &DFSchema) -> Result<bool> {
     }
     let Some(to) = meeting_type(&types) else { return Ok(false) };
     meet(&mut test.expr, &own, &to, columns);
-    *rows = meet_columns(rows, &[Some(to)])?;
+    *rows = cast_columns(rows, &[needs_cast(&types[1], &to).then_some(to)])?;
     Ok(true)
 }
 
@@ -246,9 +264,9 @@ fn align_union(mut union: Union) -> Result<LogicalPlan> {
     };
     (0..union.schema.fields().len()).try_for_each(|at| check_times(&types_at(at)))?;
     let types: Vec<_> =
-        (0..union.schema.fields().len()).map(|at| meeting_type(&types_at(at))).collect();
+        (0..union.schema.fields().len()).map(|at| union_type(&types_at(at))).collect();
     union.inputs =
-        union.inputs.iter().map(|input| meet_columns(input, &types)).collect::<Result<_>>()?;
+        union.inputs.iter().map(|input| cast_columns(input, &types)).collect::<Result<_>>()?;
     // The nodes above are typed by this one, which so far has only its first input's types.
     let common = coerce_union_schema(&union.inputs)?;
     let fields = union.schema.iter().zip(common.fields()).map(|((table, field), common)| {

@@ -146,6 +146,7 @@ pub(super) fn rewrite(expression: &mut Expr, integer_division: bool) -> Result<(
                 [take(expr), start].into_iter().chain(substring_for.take().map(|n| *n)).collect(),
             )
         }
+        Expr::Position { expr, r#in } => call("strpos", vec![take(r#in), take(expr)]),
         Expr::Array(list) => call("make_array", std::mem::take(&mut list.elem)),
         Expr::InList { list, negated, .. } if list.is_empty() => {
             Expr::value(Value::Boolean(*negated))

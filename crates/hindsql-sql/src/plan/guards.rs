@@ -35,6 +35,7 @@ pub(crate) fn optimizer_rules() -> Vec<Rule> {
     // Once constants are folded, and before filters go down to the scans.
     let at = rules.iter().position(|rule| rule.name() == "push_down_filter");
     rules.insert(at.unwrap_or(rules.len()), Arc::new(super::whole_days::WholeDays));
+    rules.push(Arc::new(super::window_keys::WindowKeys));
     rules
 }
 

@@ -178,16 +178,16 @@ pub(super) fn align_compared<'a>(
     Ok(true)
 }
 
-/// `rows`, with each column cast if it needs that to meet its entry in `types`.
-pub(super) fn meet_columns(
+/// `rows`, with each column cast to its entry in `types`, if it has one.
+pub(super) fn cast_columns(
     rows: &Arc<LogicalPlan>,
     types: &[Option<DataType>],
 ) -> Result<Arc<LogicalPlan>> {
     let mut columns: Vec<_> = rows.schema().iter().map(Expr::from).collect();
     let mut changed = false;
     for ((column, (table, field)), to) in columns.iter_mut().zip(rows.schema().iter()).zip(types) {
-        if let Some(to) = to.as_ref().filter(|to| needs_cast(field.data_type(), to)) {
-            *column = cast(std::mem::take(column), to.clone())
+        if let Some(to) = to.as_ref().filter(|to| field.data_type() != *to) {
+            *column = casts::implicit(std::mem::take(column), to, rows.schema())?
                 .alias_qualified(table.cloned(), field.name());
             changed = true;
         }

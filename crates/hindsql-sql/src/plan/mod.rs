@@ -24,11 +24,13 @@ mod guards;
 mod in_lists;
 mod insert;
 mod lateral;
+mod literals;
 mod meeting;
 mod merge;
 mod named_values;
 mod operators;
 mod relations;
+mod retyping;
 mod row_order;
 mod scopes;
 mod shared;
@@ -39,6 +41,7 @@ mod unifying;
 mod values;
 mod walk;
 mod whole_days;
+mod window_keys;
 mod windows;
 
 use std::collections::HashMap;
@@ -67,6 +70,7 @@ use datafusion::sql::sqlparser::ast::{self, Query};
 pub(crate) use guards::optimizer_rules;
 use hindsql_store::Planner;
 use hindsql_store::types::strict_cast;
+pub(crate) use literals::adapt;
 pub(crate) use operators::Operators;
 pub use relations::Reading;
 use relations::Relation;
@@ -151,6 +155,7 @@ impl FrontEnd<'_> {
             tables.insert(name, provider_as_source(spellings.respell_columns(provider)?));
         }
         let fill_a_table = planner_context.table_schema().is_some();
+        literals::prepare(&mut query, fill_a_table)?;
         walk::walk(
             &mut query,
             &mut Marker { fill_a_table, hides_columns: !with_hidden_column.is_empty() },
@@ -249,6 +254,7 @@ impl Planner for FrontEnd<'_> {
     fn expression(&self, sql: &str, columns: &DFSchema) -> Result<Expr> {
         let mut expression = parse_expression(sql)?;
         clauses::prepare(&mut expression, self.session)?;
+        literals::prepare_expression(&mut expression)?;
         Spellings::unify(&mut expression, [columns.as_arrow()])?;
         let context = Context::new(self.session, HashMap::new());
         let expression =

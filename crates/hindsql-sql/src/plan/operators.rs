@@ -9,6 +9,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast,
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 use hindsql_store::types::TIMESTAMP;
 
+use super::literals;
 use super::meeting::align_compared;
 use crate::functions::{self, casts, counts_seconds, is_span, is_whole};
 
@@ -22,6 +23,9 @@ impl ExprPlanner for Operators {
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
         use BinaryOperator::*;
+        if matches!(&raw.op, Custom(name) if name == literals::WRAPPER) {
+            return Ok(PlannerResult::Planned(literals::unwrapped(raw.left)));
+        }
         if !matches!(
             raw.op,
             Plus | Minus | Multiply | Modulo | Eq | NotEq | Lt | LtEq | Gt | GtEq | StringConcat
@@ -50,8 +54,9 @@ impl ExprPlanner for Operators {
             Plus | Minus | Multiply if has(DataType::is_temporal) => {
                 return on_times(raw, types, schema);
             }
+            // At once, or DataFusion would show the function above a decimal.
             Plus | Multiply | Modulo if types.contains(&DataType::UInt64) => {
-                [&mut raw.left, &mut raw.right].into_iter().for_each(keep_unsigned);
+                literals::adapt([&mut raw.left, &mut raw.right], |_| true, schema);
             }
             Eq | NotEq | Lt | LtEq | Gt | GtEq
                 if (has(is_whole)
@@ -66,11 +71,23 @@ impl ExprPlanner for Operators {
     }
 }
 
-/// Beside a `UBIGINT`, makes a literal one too. DataFusion would make both decimals.
-fn keep_unsigned(literal: &mut Expr) {
-    if let Expr::Literal(ScalarValue::Int64(Some(number @ 0..)), _) = *literal {
-        *literal = lit(number.cast_unsigned());
-    }
+/// Gives a whole number the type of the other operand. Says if it did.
+///
+/// ClickHouse's tables are full of unsigned columns, whose `seconds * 1000` and `id - 1` must not
+/// overflow, so there it keeps its own.
+pub(super) fn adapt_operands(
+    sides: [&mut Expr; 2],
+    operator: Operator,
+    columns: &DFSchema,
+) -> bool {
+    let suits = |other: &DataType| match operator {
+        Operator::Minus => other.is_signed_integer(),
+        Operator::Plus | Operator::Multiply => {
+            other.is_signed_integer() || *other == DataType::UInt64
+        }
+        _ => true,
+    };
+    literals::adapt(sides, suits, columns)
 }
 
 /// A whole number added to a date is days, and a number added to ClickHouse's `DateTime` seconds.
@@ -122,6 +139,9 @@ fn on_times(
         (Date32, _, number) if is_whole(number) => {
             let days = binary_expr(cast(raw.left, Int32), operator, cast(raw.right, Int32));
             functions::convert(days, Date32, false)
+        }
+        (Date32, Operator::Plus, Time64(_)) | (Time64(_), Operator::Plus, Date32) => {
+            cast(raw.left + raw.right, TIMESTAMP)
         }
         // Typed at once, since a function above may depend on it.
         (Date32, _, span) if is_span(span) => {

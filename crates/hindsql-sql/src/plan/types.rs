@@ -29,6 +29,9 @@ impl TypePlanner for Types {
             Sql::Decimal(ExactNumberInfo::None) | Sql::Numeric(ExactNumberInfo::None) => {
                 Decimal128(18, 3)
             }
+            Sql::Dec(digits) => super::data_type(&Sql::Decimal(*digits))?,
+            Sql::Float(ExactNumberInfo::Precision(25..=53)) => Float64,
+            Sql::Signed => Int32,
             Sql::HugeInt | Sql::Int128 => Decimal128(38, 0),
             Sql::UTinyInt | Sql::UInt8 => UInt8,
             Sql::USmallInt | Sql::UInt16 => UInt16,
@@ -50,6 +53,9 @@ impl TypePlanner for Types {
             Sql::Custom(custom, arguments) if arguments.is_empty() => {
                 match custom.to_string().to_uppercase().as_str() {
                     "UINTEGER" => UInt32,
+                    "BPCHAR" => Utf8View,
+                    "INT1" => Int8,
+                    "LOGICAL" => Boolean,
                     "LONG" => Int64,
                     "SHORT" => Int16,
                     "TIMESTAMP_S" => timestamp(&Some(0), false)?,

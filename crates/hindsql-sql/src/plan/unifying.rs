@@ -6,15 +6,15 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::internal_err;
+use datafusion::common::{DFSchema, internal_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    ColumnarValue, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility,
 };
 
 use super::branches::align_branches;
-use crate::functions::placeholders;
+use crate::functions::{casts, placeholders};
 
 /// The functions whose arguments all become one type.
 const NAMES: [&str; 4] = ["coalesce", "greatest", "least", "nullif"];
@@ -41,6 +41,22 @@ impl Unifying {
     }
 }
 
+/// A call of one of these functions.
+pub(super) fn resolve(
+    function: &ScalarUDF,
+    mut arguments: Vec<Expr>,
+    columns: &DFSchema,
+) -> Result<Expr> {
+    let first = arguments.first().and_then(|first| first.get_type(columns).ok());
+    align_branches(&mut arguments, columns)?;
+    let call = function.call(arguments);
+    // Its second value is only compared, so it has no say in the type.
+    match first.filter(|own| function.name() == "nullif" && own.is_numeric()) {
+        Some(own) => casts::implicit(call, &own, columns),
+        None => Ok(call),
+    }
+}
+
 impl ScalarUDFImpl for Unifying {
     fn name(&self) -> &str {
         self.function.name()
@@ -55,9 +71,8 @@ impl ScalarUDFImpl for Unifying {
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        let (mut arguments, columns) = placeholders(&call)?;
-        align_branches(&mut arguments, &columns)?;
-        Ok(self.function.call(arguments).to_field(&columns)?.1)
+        let (arguments, columns) = placeholders(&call)?;
+        Ok(resolve(&self.function, arguments, &columns)?.to_field(&columns)?.1)
     }
 
     fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {

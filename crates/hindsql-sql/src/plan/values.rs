@@ -32,18 +32,24 @@ impl VisitorMut for Preparer<'_> {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> Step {
-        let mut bodies = vec![&mut *query.body];
-        while let Some(body) = bodies.pop() {
-            match body {
-                SetExpr::SetOperation { left, right, .. } => {
-                    bodies.extend([&mut **left, &mut **right])
-                }
-                SetExpr::Values(values) => step(self.align(values))?,
-                _ => {}
-            }
-        }
-        Step::Continue(())
+        step(for_own_values(query, |values| self.align(values)))
     }
+}
+
+/// Visits each `VALUES` of `query` that is not in a query of its own.
+pub(super) fn for_own_values(
+    query: &mut Query,
+    mut visit: impl FnMut(&mut Values) -> Result<()>,
+) -> Result<()> {
+    let mut bodies = vec![&mut *query.body];
+    while let Some(body) = bodies.pop() {
+        match body {
+            SetExpr::SetOperation { left, right, .. } => bodies.extend([&mut **left, &mut **right]),
+            SetExpr::Values(values) => visit(values)?,
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 impl Preparer<'_> {

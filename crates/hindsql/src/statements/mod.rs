@@ -115,7 +115,8 @@ impl Execution {
                 self.create_schema(&name, existing).await.map(done)
             }
             Statement::DescribeHistory(name) => self.describe_history(&name).await.map(one_batch),
-            Statement::FlushLogs => Ok(Output::Done(0)),
+            Statement::Hint(None) => Ok(Output::Done(0)),
+            Statement::Hint(Some(table)) => self.catalog().get(&table).await.map(drop).map(done),
             Statement::CloneTable { name, existing, origin, version } => {
                 self.clone_table((&name, existing), &origin, version).await.map(done)
             }

@@ -112,7 +112,7 @@ impl Run {
         let line = |(n, row): (i64, Row)| format!("{n},{},{},{}", row.val, row.extra, row.ver);
         let (n, from) = (self.rng.i64(0..self.keys), self.rng.i64(0..self.keys));
         let key = format!(
-            "SELECT {} FROM (SELECT {n} AS n, {} AS val)",
+            "SELECT {} FROM (SELECT {n}::BIGINT AS n, {}::BIGINT AS val)",
             self.key_values,
             self.model.get(&n).map_or(0, |row| row.val)
         );
