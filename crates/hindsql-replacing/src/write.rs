@@ -14,7 +14,8 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::{StreamExt, TryStreamExt, stream};
 use hindsql_store::memory::used_bytes;
 use hindsql_store::{
-    Change, Changes, Kind, RowId, RowOrder, Table, TableSchema, TableWrite, Transaction, WriteMode,
+    Build, Change, Changes, Kind, RowId, RowOrder, Table, TableSchema, TableWrite, Transaction,
+    WriteMode,
 };
 
 use crate::Rules;
@@ -176,7 +177,8 @@ impl TableWrite for ReplacingWrite {
     ) -> Result<Vec<u64>> {
         let workers = context.session_config().target_partitions();
         let transaction = self.mode.clone().begin(&self.table, Kind::Replacing, workers)?;
-        let mut transaction = transaction.sorted_by(Arc::clone(&self.rules.sort_key));
+        let mut transaction =
+            transaction.sorted_by(Arc::clone(&self.rules.sort_key)).for_build(Build::of(&context));
         let work = self.write(&mut transaction, input, &context).await;
         Ok(vec![transaction.finish(self.mode.operation(), work).await?])
     }

@@ -73,7 +73,7 @@ pub(crate) struct LastRun {
 }
 
 impl LastRun {
-    pub const PROPERTY: &str = "hindsql.lastRun";
+    pub const PROPERTY: &str = hindsql_store::LAST_RUN;
 }
 
 /// One version of a snapshot. As a provider it gives every version of every key.

@@ -65,6 +65,18 @@ pub fn is_final(session: &SessionState) -> bool {
     dialect(session).is_final
 }
 
+/// The settings that can change a query's answer and are not at their defaults, as text.
+pub fn answer_settings(session: &SessionState) -> String {
+    let DialectSettings { integer_division, is_final } = dialect(session);
+    let null_order = &session.config_options().sql_parser.default_null_ordering;
+    let settings = [
+        integer_division.then_some("integer_division"),
+        (!is_final).then_some("final = 0"),
+        (null_order != "nulls_last").then_some(null_order.as_str()),
+    ];
+    settings.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
 /// `session` without the settings that change what an expression means, as a stored key needs.
 pub fn with_default_meanings(session: &SessionState) -> Result<Cow<'_, SessionState>> {
     let mut session = Cow::Borrowed(session);

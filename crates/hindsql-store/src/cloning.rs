@@ -43,16 +43,14 @@ impl Transaction {
         for file in &state.files {
             let mut add = file.add.clone();
             add.path = write::file_path(file.is_private(), ids.next_id());
-            self.staging.copy(origin.locate(file.path()), add.path.clone()).await?;
+            self.staging.copy((origin, file.path()), add.path.clone()).await?;
             if let Some(vector) = &mut add.deletion_vector {
                 let unnamed = || internal_datafusion_err!("a deletion vector has no name");
                 let old = vector.path().ok_or_else(unnamed)?;
                 let is_copied = vector_ids.contains_key(&old);
                 vector.rename(*vector_ids.entry(old.clone()).or_insert_with(|| ids.next_id()));
                 if !is_copied {
-                    self.staging
-                        .copy(origin.locate(&old), vector.path().ok_or_else(unnamed)?)
-                        .await?;
+                    self.staging.copy((origin, &old), vector.path().ok_or_else(unnamed)?).await?;
                 }
             }
             let copy = DataFile::from_add(add);

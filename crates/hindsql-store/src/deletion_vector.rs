@@ -136,6 +136,11 @@ impl Retired {
         Self { rows, masks: Mutex::default() }
     }
 
+    /// These rows less `others`, ascending.
+    pub fn without(&self, others: &Self) -> Arc<[u32]> {
+        (&self.rows - &others.rows).into_iter().collect()
+    }
+
     pub fn count(&self) -> u64 {
         self.rows.len()
     }

@@ -34,6 +34,11 @@ impl StoreError {
             _ => None,
         }
     }
+
+    /// Whether `error` is that of a lost commit race.
+    pub fn is_conflict(error: &DataFusionError) -> bool {
+        matches!(Self::find(error), Some(Self::Conflict))
+    }
 }
 
 impl From<StoreError> for DataFusionError {
@@ -54,7 +59,7 @@ where
 {
     loop {
         match attempt().await {
-            Err(error) if matches!(StoreError::find(&error), Some(StoreError::Conflict)) => {}
+            Err(error) if StoreError::is_conflict(&error) => {}
             outcome => return outcome,
         }
     }

@@ -11,7 +11,9 @@
 //! | An incoming key to its stored row | [`keys`], [`sorted`] |
 //! | Upkeep | `compaction`, `retention` |
 //! | Time travel, clones and renames | `history`, `cloning` |
+//! | What a build leaves, and when it changes nothing | `build`, `sameness` |
 
+mod build;
 mod changes;
 mod cloning;
 mod compaction;
@@ -30,6 +32,7 @@ mod planner;
 mod read;
 mod retention;
 mod rewrite;
+mod sameness;
 mod scan;
 mod schema;
 pub mod sorted;
@@ -43,6 +46,7 @@ pub mod types;
 mod write;
 mod zones;
 
+pub use build::{Build, LAST_RUN};
 pub use changes::{Change, Changes, Written};
 pub use compaction::{Effort, OPTIMIZE, merge_age_property};
 pub use error::{StoreError, retry_conflicts};
@@ -56,7 +60,7 @@ pub use planner::Planner;
 pub use read::{FileReader, RowId, Rows};
 pub use scan::{DynamicPruner, Filter, Pruner, ROW_ID, ScanExec, TableScan, cannot_fail};
 pub use schema::{Column, Domain, TableSchema, same_name, suggest};
-pub use source_order::{execute_in_order, in_source_order, keep_source_order};
+pub use source_order::{execute_in_order, fixes_order, in_source_order, keep_source_order};
 pub use storage::{Clock, IdSource, RandomIds, Storage, SystemClock};
 pub use table::Table;
 pub use transaction::{Commit, Transaction};

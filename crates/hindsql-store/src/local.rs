@@ -46,6 +46,16 @@ impl DurableFileSystem {
         Ok(Self { files: LocalFileSystem::new_with_prefix(&folder)?, folder })
     }
 
+    /// Makes an empty file, and the folders above it, unless it exists.
+    pub fn ensure_file(file: &FilePath) -> Result<()> {
+        if file.is_file() {
+            return Ok(());
+        }
+        let made = write_and_name(file, &PutPayload::new(), true);
+        made.and_then(|()| file.parent().map_or(Ok(()), sync_folder))
+            .map_err(|cause| failed(file, cause))
+    }
+
     fn unsupported<T>(&self, operation: &str) -> Result<T> {
         Err(Error::NotImplemented { operation: operation.into(), implementer: self.to_string() })
     }
@@ -86,7 +96,12 @@ fn write_and_name(file: &FilePath, payload: &PutPayload, overwrite: bool) -> io:
 }
 
 /// Gives the file `from` the second name `to`, or copies it where that cannot be done.
-fn link(from: &FilePath, to: &FilePath) -> io::Result<()> {
+pub(crate) async fn link(from: PathBuf, to: PathBuf) -> Result<()> {
+    let link = move || link_or_copy(&from, &to).map_err(|cause| failed(&to, cause));
+    tokio::task::spawn_blocking(link).await?
+}
+
+fn link_or_copy(from: &FilePath, to: &FilePath) -> io::Result<()> {
     let folder = to.parent().ok_or(ErrorKind::InvalidInput)?;
     create_folder(folder)?;
     // An old file that no commit names yet would be taken for abandoned.
@@ -185,8 +200,6 @@ impl ObjectStore for DurableFileSystem {
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, _: CopyOptions) -> Result<()> {
-        let (from, to) = (self.files.path_to_filesystem(from)?, self.files.path_to_filesystem(to)?);
-        tokio::task::spawn_blocking(move || link(&from, &to).map_err(|cause| failed(&to, cause)))
-            .await?
+        link(self.files.path_to_filesystem(from)?, self.files.path_to_filesystem(to)?).await
     }
 }

@@ -11,8 +11,8 @@ use futures::TryStreamExt;
 
 use crate::tasks::in_parallel;
 use crate::{
-    Change, Changes, FileWriter, Group, Index, Kind, RowOrder, Table, TableSchema, TableState,
-    TableWrite, Transaction,
+    Build, Change, Changes, FileWriter, Group, Index, Kind, RowOrder, Table, TableSchema,
+    TableState, TableWrite, Transaction,
 };
 
 /// A table to make, in place of whatever its folder holds.
@@ -172,7 +172,11 @@ impl TableWrite for PlainWrite {
         _: ExecutionPlanMetricsSet,
     ) -> Result<Vec<u64>> {
         let workers = context.session_config().target_partitions();
-        let mut transaction = self.mode.clone().begin(&self.table, Kind::Table, workers)?;
+        let mut transaction = self
+            .mode
+            .clone()
+            .begin(&self.table, Kind::Table, workers)?
+            .for_build(Build::of(&context));
         let has_keys = transaction.state().indexes()?.iter().any(Index::is_unique);
         if matches!(self.mode, WriteMode::Insert { reads_table: false, .. }) && !has_keys {
             transaction = transaction.only_appending();

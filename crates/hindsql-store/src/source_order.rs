@@ -86,6 +86,16 @@ pub(crate) fn is_row_by_row(plan: &LogicalPlan) -> bool {
     matches!(plan.exists(mixes), Ok(false))
 }
 
+/// Whether the order of `plan`'s rows is settled, by `ORDER BY` or by that of its sources.
+pub fn fixes_order(plan: &LogicalPlan) -> bool {
+    use LogicalPlan::{Aggregate, Distinct, Join, Sort, Window};
+    match plan {
+        Sort(_) => true,
+        Aggregate(_) | Distinct(_) | Join(_) | Window(_) => false,
+        other => other.inputs().into_iter().all(fixes_order),
+    }
+}
+
 /// An optimized `plan` in which joins keep their left side's order and sorts are stable. It must be
 /// planned with the `options` that this leaves.
 pub(crate) fn rewrite(plan: LogicalPlan, options: &mut ConfigOptions) -> Result<LogicalPlan> {

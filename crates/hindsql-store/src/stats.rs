@@ -16,7 +16,7 @@ use parquet::file::metadata::ParquetMetaData;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::TableSchema;
+use crate::{DataFile, TableSchema};
 
 /// Past this many columns only times get bounds, which keeps the log of a wide table small.
 const BOUNDED_COLUMNS: usize = 32;
@@ -103,6 +103,32 @@ fn extreme(bounds: &ArrayRef, greatest: bool) -> Result<Option<Box<RawValue>>> {
 /// A bound as text that Arrow casts to the column's type.
 pub(crate) fn bound_text(bound: &RawValue) -> String {
     serde_json::from_str(bound.get()).unwrap_or_else(|_| bound.get().to_owned())
+}
+
+/// The statistics of some whole files together, which the same rows give however they are split.
+#[derive(Default, PartialEq)]
+pub(crate) struct Summary {
+    nulls: BTreeMap<String, u64>,
+    /// The least and greatest of each column of numbers.
+    bounds: BTreeMap<String, (f64, f64)>,
+}
+
+impl Summary {
+    pub fn of(files: Vec<&DataFile>) -> Option<Self> {
+        let mut summary = Self::default();
+        for file in files {
+            let stats: FileStats = serde_json::from_str(&file.add.stats).ok()?;
+            for (name, nulls) in stats.null_count.into_iter().filter(|(_, nulls)| *nulls > 0) {
+                *summary.nulls.entry(name).or_default() += nulls;
+            }
+            for (name, bound) in stats.min_values.into_iter().chain(stats.max_values) {
+                let Ok(number) = bound.get().parse::<f64>() else { continue };
+                let (least, greatest) = summary.bounds.entry(name).or_insert((number, number));
+                (*least, *greatest) = (least.min(number), greatest.max(number));
+            }
+        }
+        Some(summary)
+    }
 }
 
 pub(crate) fn row_count(stats: &str) -> Option<u64> {

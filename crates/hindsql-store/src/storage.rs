@@ -1,15 +1,16 @@
 //! Everything ambient that a table needs, passed in so that tests can replace it.
 
 use std::fmt::Debug;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use object_store::ObjectStore;
 use object_store::memory::InMemory;
+use object_store::path::Path as StorePath;
+use object_store::{ObjectStore, ObjectStoreExt};
 use uuid::Uuid;
 
-use crate::DurableFileSystem;
+use crate::{DurableFileSystem, local};
 
 /// The source of the current time.
 pub trait Clock: Debug + Send + Sync {
@@ -54,12 +55,14 @@ pub struct Storage {
     pub clock: Arc<dyn Clock>,
     /// Names files.
     pub ids: Arc<dyn IdSource>,
+    /// Where the store is on this machine, if it is, so that another's files can be linked into it.
+    pub folder: Option<PathBuf>,
 }
 
 impl Storage {
     /// `store`, with the system clock and random ids.
     pub fn new(store: Arc<dyn ObjectStore>) -> Self {
-        Self { store, clock: Arc::new(SystemClock), ids: Arc::new(RandomIds) }
+        Self { store, clock: Arc::new(SystemClock), ids: Arc::new(RandomIds), folder: None }
     }
 
     /// A store that lasts as long as its clones.
@@ -69,7 +72,26 @@ impl Storage {
 
     /// A folder on this machine, created if it is missing.
     pub fn local(folder: &Path) -> Result<Self> {
-        Ok(Self::new(Arc::new(DurableFileSystem::open(folder)?)))
+        let store = Arc::new(DurableFileSystem::open(folder)?);
+        Ok(Self { folder: Some(folder.canonicalize()?), ..Self::new(store) })
+    }
+
+    /// Gives the file `from` of `origin` the name `to` here too: as a link if it can, or else a copy.
+    pub(crate) async fn copy_from(
+        &self,
+        (origin, from): (&Self, &StorePath),
+        to: &StorePath,
+    ) -> object_store::Result<()> {
+        match (&origin.folder, &self.folder) {
+            _ if Arc::ptr_eq(&origin.store, &self.store) => self.store.copy(from, to).await,
+            (Some(old), Some(new)) => {
+                local::link(old.join(from.as_ref()), new.join(to.as_ref())).await
+            }
+            _ => {
+                let bytes = origin.store.get(from).await?.bytes().await?;
+                self.store.put(to, bytes.into()).await.map(drop)
+            }
+        }
     }
 
     /// The clock's time, in milliseconds since 1970.

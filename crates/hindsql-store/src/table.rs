@@ -1,5 +1,6 @@
 //! A handle on one table's folder.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,7 +16,8 @@ use crate::error::damaged;
 use crate::log::Log;
 use crate::{Storage, TableState};
 
-/// A table's folder, which need not hold a table yet. Clones share the last state read.
+/// A table's folder, which need not hold a table yet. Clones share the last state read, and only
+/// they are equal.
 #[derive(Debug, Clone)]
 pub struct Table(Arc<Shared>);
 
@@ -25,6 +27,20 @@ struct Shared {
     folder: Path,
     log: Log,
     last_read: Mutex<Option<Arc<TableState>>>,
+}
+
+impl PartialEq for Table {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Table {}
+
+impl Hash for Table {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        Arc::as_ptr(&self.0).hash(hasher);
+    }
 }
 
 impl Table {

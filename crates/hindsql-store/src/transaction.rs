@@ -25,7 +25,7 @@ use crate::sorted::SortKey;
 use crate::tasks::map_in_parallel;
 use crate::write::{Staging, Writers};
 use crate::{
-    DataFile, FileWriter, Group, Kind, RowId, StoreError, StoredQuery, Table, TableSchema,
+    Build, DataFile, FileWriter, Group, Kind, RowId, StoreError, StoredQuery, Table, TableSchema,
     TableState, retention,
 };
 
@@ -52,7 +52,8 @@ impl Commit {
 /// See the module's notes.
 #[derive(Debug)]
 pub struct Transaction {
-    base: Option<Arc<TableState>>,
+    pub(crate) base: Option<Arc<TableState>>,
+    pub(crate) build: Option<Arc<Build>>,
     pub(crate) state: TableState,
     pub(crate) staging: Arc<Staging>,
     pub(crate) workers: usize,
@@ -109,6 +110,7 @@ impl Transaction {
     ) -> Self {
         Self {
             base,
+            build: None,
             state,
             staging: Staging::new(table.clone(), workers),
             workers: workers.max(1),
@@ -281,7 +283,7 @@ impl Transaction {
 
     /// Commits with no upkeep afterwards, or only cleans up if the work has not `succeeded`.
     pub(crate) async fn commit_after(mut self, operation: &str, succeeded: bool) -> Result<Commit> {
-        let ready = if succeeded { self.make_durable().await.map(|()| true) } else { Ok(false) };
+        let ready = if succeeded { self.prepare().await.map(|()| true) } else { Ok(false) };
         // An error from the log leaves the files in place: its entry may have landed.
         let commit = match ready {
             Ok(true) => self.append_entry(operation).await?,
@@ -295,9 +297,12 @@ impl Transaction {
         ready.map(|_| commit)
     }
 
-    async fn make_durable(&mut self) -> Result<()> {
+    /// Makes the files durable, or leaves them out if they change nothing.
+    async fn prepare(&mut self) -> Result<()> {
         self.rewrite_narrow_unsigned().await?;
         self.staging.settle().await?;
+        // Boxed, since few transactions need it and it is large.
+        Box::pin(self.undo_if_same()).await?;
         if self.table().storage().now_millis() - self.started >= retention::UNNAMED_FILE_MILLIS {
             return exec_err!(
                 "the statement ran for over 7 days, so its files may have been swept away"
@@ -310,6 +315,7 @@ impl Transaction {
         let table = self.table().clone();
         loop {
             let now = table.storage().now_millis();
+            self.stamp()?;
             let mut actions =
                 self.state.actions_since(self.base.as_deref(), now, self.changes_rows)?;
             if let Some(base) = self.base.as_ref().filter(|_| actions.is_empty()) {
@@ -331,6 +337,7 @@ impl Transaction {
             if table.log().append(self.state.version, &actions).await? {
                 let state = Arc::new(self.state.clone());
                 table.remember(Some(Arc::clone(&state)));
+                self.build.iter().for_each(|build| build.committed(&state, self.base.as_deref()));
                 if let Err(cause) = table.log().checkpoint(&state).await {
                     tracing::warn!(table = %table.folder(), %cause, "no checkpoint was written");
                 }

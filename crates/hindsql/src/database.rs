@@ -1,22 +1,24 @@
 //! A database, and running SQL on it.
 
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::error::DataFusionError;
+use datafusion::common::plan_datafusion_err;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt};
 use hindsql_sql::Script;
-use hindsql_store::{Storage, TableState, retry_conflicts};
+use hindsql_store::{Storage, StoreError, TableState};
 use parking_lot::RwLock;
 
 use crate::catalog::Catalog;
+use crate::session::Session;
 use crate::stack::{polled_with_room, with_room};
 use crate::statements::Execution;
 use crate::system::{Meter, Progress, Recording};
@@ -31,18 +33,18 @@ pub struct Options {
     pub memory_limit: Option<usize>,
 }
 
-/// A folder of tables. Clones share it, and its settings.
+/// A folder of tables, and a session on it. Clones share both.
 #[derive(Debug, Clone)]
 pub struct Database {
-    catalog: Arc<Catalog>,
-    session: Arc<RwLock<Arc<SessionState>>>,
+    pub(crate) session: Arc<Session>,
+    pub(crate) settings: Arc<RwLock<Arc<SessionState>>>,
 }
 
 /// One parsed statement.
 #[derive(Debug, Clone)]
 pub struct Statement {
-    parsed: hindsql_sql::Statement,
-    sql: String,
+    pub(crate) parsed: hindsql_sql::Statement,
+    pub(crate) sql: String,
 }
 
 impl Statement {
@@ -54,6 +56,15 @@ impl Statement {
                 .collect(),
             Err(error) => vec![Err(error.into())],
         })
+    }
+
+    pub(crate) fn parse_one(sql: &str) -> Result<Self> {
+        match <[_; 1]>::try_from(Self::parse_all(sql).into_iter().collect::<Result<Vec<_>>>()?) {
+            Ok([only]) => Ok(only),
+            Err(all) => {
+                Err(plan_datafusion_err!("expected one statement, not {}", all.len()).into())
+            }
+        }
     }
 
     /// Whether `sql` is empty or ends in a semicolon, outside any quote or comment.
@@ -107,13 +118,7 @@ impl Stream for Rows {
 impl Database {
     /// Opens the database in `folder`, creating the folder if it is missing.
     pub fn open(folder: impl AsRef<Path>, options: Options) -> Result<Self> {
-        let storage = Storage::local(folder.as_ref())?;
-        let folder = folder.as_ref().canonicalize().map_err(DataFusionError::from)?;
-        Self::with_storage(
-            &folder.file_stem().unwrap_or_default().to_string_lossy(),
-            storage,
-            options,
-        )
+        Self::with_catalog(Catalog::open(folder.as_ref())?, options)
     }
 
     /// A new database, named `memory`, that lasts as long as its clones.
@@ -123,20 +128,65 @@ impl Database {
 
     /// The database at the root of `storage`, which SQL knows as `name`.
     pub fn with_storage(name: &str, storage: Storage, options: Options) -> Result<Self> {
+        Self::with_catalog(Catalog::new(name, storage), options)
+    }
+
+    fn with_catalog(catalog: Catalog, options: Options) -> Result<Self> {
         let mut runtime = RuntimeEnvBuilder::new();
         if let Some(bytes) = options.memory_limit {
             runtime = runtime.with_memory_limit(bytes, 1.0);
         }
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
-        let session = hindsql_sql::new_session(
-            name,
+        let settings = hindsql_sql::new_session(
+            catalog.name(),
             runtime.build_arc()?,
             threads.map_or(1, NonZeroUsize::get),
         );
         Ok(Self {
-            catalog: Arc::new(Catalog::new(name, storage)),
-            session: Arc::new(RwLock::new(Arc::new(session))),
+            session: Arc::new(Session::first(catalog)),
+            settings: Arc::new(RwLock::new(Arc::new(settings))),
         })
+    }
+
+    /// Another session on the same folder, with the same caches and pins. It has its own copy of
+    /// the settings, its own temporary tables and its own [inputs](Self::inputs). It is cheap.
+    #[must_use]
+    pub fn session(&self) -> Self {
+        let settings = Arc::new(RwLock::new(Arc::clone(&self.settings.read())));
+        Self { session: Arc::new(self.session.another()), settings }
+    }
+
+    /// Makes relative paths in SQL start at `directory`, rather than at the working directory.
+    #[must_use]
+    pub fn in_directory(mut self, directory: PathBuf) -> Self {
+        let absolute = directory.canonicalize().or_else(|_| std::path::absolute(&directory));
+        Arc::make_mut(&mut self.session).directory = Some(absolute.unwrap_or(directory));
+        self
+    }
+
+    /// Refuses to write anything but temporary tables, with [`ReadOnly`](crate::ErrorKind::ReadOnly).
+    #[must_use]
+    pub fn read_only(mut self) -> Self {
+        Arc::make_mut(&mut self.session).is_read_only = true;
+        self
+    }
+
+    /// The name by which SQL knows it.
+    pub fn name(&self) -> &str {
+        self.session.catalog.name()
+    }
+
+    /// The time by its clock, in microseconds since 1970.
+    pub fn now_micros(&self) -> i64 {
+        self.session.catalog.storage().clock.now_micros()
+    }
+
+    /// Creates the database of this name, as a folder beside this one's, if it is missing.
+    pub fn create_database(&self, name: &str) -> Result<()> {
+        if self.session.catalog.database(name)?.is_none() {
+            self.session.check_writable(&format!("the database {name}"))?;
+        }
+        Ok(self.session.catalog.create_database(name)?)
     }
 
     /// Runs the statements of `sql` in order, stopping at the first error, and returns the rows of
@@ -154,9 +204,7 @@ impl Database {
 
     /// Runs one statement. If it writes, it has committed by the time that this returns.
     pub async fn execute(&self, Statement { parsed, sql }: &Statement) -> Result<Output> {
-        let (log, now) = (self.catalog.query_log(), self.catalog.storage().now_millis());
-        let mut recording =
-            Box::new(Recording::start(log, sql, now, self.session.read().runtime_env()));
+        let mut recording = Box::new(self.recording(sql));
         let mut output = polled_with_room(self.run(parsed, &recording.meter)).await;
         match &mut output {
             Ok(Output::Rows(rows)) => rows.recording = Some(recording),
@@ -168,19 +216,47 @@ impl Database {
 
     async fn run(&self, statement: &hindsql_sql::Statement, meter: &Arc<Meter>) -> Result<Output> {
         if let hindsql_sql::Statement::Set { name, value } = statement {
-            hindsql_sql::set(Arc::make_mut(&mut self.session.write()), name, value.as_deref())?;
+            hindsql_sql::set(Arc::make_mut(&mut self.settings.write()), name, value.as_deref())?;
             return Ok(Output::Done(0));
         }
-        let attempt = || async {
-            let session = SessionState::clone(&self.session.read());
-            Execution::new(&self.catalog, session, meter)?.run(statement.clone()).await
-        };
-        Ok(retry_conflicts(attempt).await?)
+        self.attempt(meter, |execution| Box::pin(execution.run(statement.clone()))).await
+    }
+
+    pub(crate) fn meter(&self) -> Arc<Meter> {
+        Meter::new(self.settings.read().runtime_env())
+    }
+
+    pub(crate) fn recording(&self, sql: &str) -> Recording {
+        let catalog = &self.session.catalog;
+        Recording::start(catalog.query_log(), sql, catalog.storage().now_millis(), self.meter())
+    }
+
+    pub(crate) fn execution(&self, meter: &Arc<Meter>) -> Result<Execution> {
+        let settings = Arc::clone(&self.settings.read());
+        Ok(Execution::new(&self.session, Arc::unwrap_or_clone(settings), meter)?)
+    }
+
+    /// Does `work` until it does not lose a commit race. Only that attempt counts as the session's.
+    pub(crate) async fn attempt<T>(
+        &self,
+        meter: &Arc<Meter>,
+        work: impl for<'a> Fn(&'a mut Execution) -> BoxFuture<'a, datafusion::error::Result<T>>,
+    ) -> Result<T> {
+        loop {
+            let mut execution = self.execution(meter)?;
+            match work(&mut execution).await {
+                Err(error) if StoreError::is_conflict(&error) => {}
+                outcome => {
+                    execution.end().await;
+                    return Ok(outcome?);
+                }
+            }
+        }
     }
 
     /// That of the statement that started last, while it runs.
     pub fn progress(&self) -> Progress {
-        self.catalog.query_log().progress()
+        self.session.catalog.query_log().progress()
     }
 
     /// The name of every table, view and snapshot, with those of its columns.
@@ -192,6 +268,7 @@ impl Database {
             )
         };
         Ok(self
+            .session
             .catalog
             .everything()
             .await?
@@ -202,11 +279,11 @@ impl Database {
 
     /// The names of the functions that SQL can call, in order.
     pub fn function_names(&self) -> Vec<String> {
-        hindsql_sql::function_names(&self.session.read()).into_iter().map(str::to_owned).collect()
+        hindsql_sql::function_names(&self.settings.read()).into_iter().map(str::to_owned).collect()
     }
 
     /// Changes a setting, as `SET name = value` does.
     pub fn set(&self, name: &str, value: &str) -> Result<()> {
-        Ok(hindsql_sql::set(Arc::make_mut(&mut self.session.write()), name, Some(value))?)
+        Ok(hindsql_sql::set(Arc::make_mut(&mut self.settings.write()), name, Some(value))?)
     }
 }

@@ -17,6 +17,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The statement or its input is at fault. Nothing was written.
     Invalid,
+    /// The statement writes, and the database is [read-only](crate::Database::read_only).
+    ReadOnly,
     /// The disk, the store or memory failed. Trying again may work.
     Resources,
     /// A table's files are damaged, or in a format that this release cannot read.
@@ -31,6 +33,24 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     place: Option<Place>,
+}
+
+/// The refusal to write this.
+#[derive(Debug)]
+pub(crate) struct ReadOnly(pub String);
+
+impl fmt::Display for ReadOnly {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} cannot be written, since the database is read-only here", self.0)
+    }
+}
+
+impl std::error::Error for ReadOnly {}
+
+impl From<ReadOnly> for DataFusionError {
+    fn from(refusal: ReadOnly) -> Self {
+        Self::External(Box::new(refusal))
+    }
 }
 
 /// Some characters of the SQL that was parsed.
@@ -109,6 +129,7 @@ fn describe(error: &DataFusionError) -> Error {
         }
         Shared(cause) => return describe(cause),
         Collection(causes) if !causes.is_empty() => return describe(&causes[0]),
+        External(cause) if cause.is::<ReadOnly>() => (ErrorKind::ReadOnly, cause.to_string()),
         External(cause) => match (cause.downcast_ref(), cause.downcast_ref()) {
             (Some(cause), _) => return describe(cause),
             (_, Some(StoreError::Damaged { .. } | StoreError::UnknownFormat(_))) => {

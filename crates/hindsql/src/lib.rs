@@ -19,19 +19,24 @@
 //! # }
 //! ```
 
+mod builds;
 mod catalog;
 mod database;
 mod engine;
 mod error;
+mod inputs;
 mod report;
+mod session;
 mod stack;
 mod statements;
 mod system;
 
+pub use builds::{Built, ColumnType, Record, Relation};
 pub use database::{Database, Options, Output, Rows, Statement};
 pub use datafusion::arrow;
 pub use error::{Error, ErrorKind, Place, Result};
-pub use hindsql_sql::text;
-pub use hindsql_store::{Clock, IdSource, Storage};
+pub use hindsql_sql::{TableName, text};
+pub use hindsql_store::{Clock, IdSource, Kind, Storage};
+pub use inputs::Inputs;
 pub use stack::STACK_BYTES;
 pub use system::Progress;

@@ -25,8 +25,8 @@ use datafusion::physical_plan::collect;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
 use hindsql_store::keys::{Derived, StoredSide};
 use hindsql_store::{
-    Kind, Planner, RowOrder, StoredQuery, Table, TableSchema, TableState, TableWrite, Transaction,
-    physical_plan, plan_write,
+    Build, Kind, Planner, RowOrder, StoredQuery, Table, TableSchema, TableState, TableWrite,
+    Transaction, physical_plan, plan_write,
 };
 use run::Run;
 
@@ -209,7 +209,7 @@ impl TableWrite for Refresh {
         metrics: ExecutionPlanMetricsSet,
     ) -> Result<Vec<u64>> {
         let workers = context.session_config().target_partitions();
-        let (operation, mut transaction) = match &self.target {
+        let (operation, transaction) = match &self.target {
             Target::New { base, name, .. } => {
                 let schema = Arc::clone(&self.schema);
                 (
@@ -227,6 +227,7 @@ impl TableWrite for Refresh {
                 ("REFRESH SNAPSHOT", Transaction::begin(&self.table, Arc::clone(base), workers))
             }
         };
+        let mut transaction = transaction.for_build(Build::of(&context));
         let work = self.write(&mut transaction, input, context, &metrics).await;
         let counts = work
             .map(|counts| vec![counts.inserted, counts.updated, counts.deleted, counts.unchanged]);

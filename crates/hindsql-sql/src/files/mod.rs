@@ -30,7 +30,10 @@ use hindsql_exec::ParquetFiles;
 use hindsql_store::{same_name, tasks};
 pub(crate) use options::{Items, Options, items_of};
 pub(crate) use paths::Found;
+pub use paths::files_matching;
 use table::{FileTable, Source};
+
+use crate::Catalog;
 
 pub(crate) const FILENAME: &str = "filename";
 /// The option by which `COPY FROM` tells `read_csv` of the columns that it fills.
@@ -109,10 +112,16 @@ impl FileSet {
         stem.map_or_else(|| "files".to_owned(), |stem| stem.to_string_lossy().into_owned())
     }
 
-    /// The files that the patterns name; at least one for each.
-    pub fn expand(&self, directory: &Path) -> Result<Vec<Found>> {
-        let found = self.patterns.iter().map(|pattern| paths::expand(directory, pattern));
-        Ok(found.collect::<Result<Vec<_>>>()?.concat())
+    /// The files that the patterns name; at least one for each. `catalog` is told of them.
+    pub async fn expand(&self, directory: &Path, catalog: &dyn Catalog) -> Result<Vec<Found>> {
+        let mut all = Vec::new();
+        for pattern in &self.patterns {
+            let found = paths::expand(directory, pattern)?;
+            let paths = found.iter().map(|file| file.path.clone()).collect();
+            catalog.reads_files(directory, pattern, paths).await;
+            all.extend(found);
+        }
+        Ok(all)
     }
 
     fn format_of(&self, files: &[Found]) -> Result<Format> {

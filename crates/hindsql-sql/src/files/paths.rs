@@ -69,6 +69,11 @@ pub(super) fn expand(directory: &Path, pattern: &str) -> Result<Vec<Found>> {
     Ok(paths.into_iter().map(found).collect())
 }
 
+/// The files that a query would read for `pattern`, in its order; at least one.
+pub fn files_matching(directory: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
+    Ok(expand(directory, pattern)?.into_iter().map(|file| file.path).collect())
+}
+
 /// The `key=value` folders of a path.
 fn partition_of(file: &Found) -> BTreeMap<String, Option<String>> {
     let decoded =

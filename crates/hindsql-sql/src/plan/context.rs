@@ -18,7 +18,7 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF,
+    AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, Volatility, WindowUDF,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use hindsql_store::{ROW_ID, suggest};
@@ -27,21 +27,32 @@ use super::coercion::rewrite_expression;
 use super::spelling::Spellings;
 use super::types::Types;
 use super::unifying::Unifying;
-use crate::functions::overload;
+use super::{Catalog, FrontEnd};
+use crate::functions::{IN_PLACE, overload};
+
+/// Not declared immutable, so that the optimizer leaves them where they are; yet each gives the same
+/// answer every time in one database and one release.
+const REPEATABLE: [&str; 3] = [IN_PLACE, "currentdatabase", "version"];
 
 pub(super) struct Context<'a> {
     session: &'a SessionState,
+    catalog: Option<&'a dyn Catalog>,
     /// By the parts of their names, in lower case.
     tables: HashMap<Vec<String>, Arc<dyn TableSource>>,
     pub relation_planners: Vec<Arc<dyn RelationPlanner>>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(
-        session: &'a SessionState,
+    /// For a query or an expression of `front_end`.
+    pub fn of(
+        front_end: &FrontEnd<'a>,
         tables: HashMap<Vec<String>, Arc<dyn TableSource>>,
     ) -> Self {
-        Self { session, tables, relation_planners: Vec::new() }
+        Self { catalog: Some(front_end.catalog), tables, ..Self::bare(front_end.session) }
+    }
+
+    pub fn bare(session: &'a SessionState) -> Self {
+        Self { session, catalog: None, tables: HashMap::new(), relation_planners: Vec::new() }
     }
 }
 
@@ -131,9 +142,17 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        overload(name)
-            .cloned()
-            .or_else(|| self.session.scalar_functions().get(name).map(Unifying::wrap))
+        if let Some(function) = overload(name) {
+            return Some(Arc::clone(function));
+        }
+        let function = self.session.scalar_functions().get(name)?;
+        if let Some(catalog) = self.catalog
+            && function.signature().volatility != Volatility::Immutable
+            && !REPEATABLE.contains(&function.name())
+        {
+            catalog.calls_varying(function.name());
+        }
+        Some(Unifying::wrap(function))
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {

@@ -1,7 +1,7 @@
 //! From a query's tree to a logical plan.
 //!
 //! 1. `clauses` refuses what DataFusion would drop, and rewrites what it would misread or does not
-//!    know (`forms`, `calls`, `conditions`, `windows`, `named_values`, `lateral`).
+//!    know (`forms`, `calls`, `conditions`, `windows`, `named_values`, `lateral`, `literals`).
 //! 2. `relations` lists the tables and files named; each is opened once, so a query sees one
 //!    version of it.
 //! 3. `spelling` gives every identifier one spelling, which makes names match in any case.
@@ -87,8 +87,11 @@ pub trait Catalog: Sync {
     /// The table, view or snapshot of this name.
     async fn table(&self, name: &TableName, reading: Reading) -> Result<Arc<dyn TableProvider>>;
 
-    /// Told of the files that a query is about to read.
-    fn reads_files(&self, paths: &[PathBuf]);
+    /// Told of the files that `pattern` names in `directory`, before any is opened.
+    async fn reads_files(&self, directory: &Path, pattern: &str, paths: Vec<PathBuf>);
+
+    /// Told of each function looked up that may give another value at another time.
+    fn calls_varying(&self, function: &str);
 }
 
 /// Plans the queries and expressions of one statement.
@@ -132,10 +135,7 @@ impl FrontEnd<'_> {
                     }
                 }
                 Relation::Files(files) => {
-                    let found = files.expand(self.directory)?;
-                    self.catalog.reads_files(
-                        &found.iter().map(|file| file.path.clone()).collect::<Vec<_>>(),
-                    );
+                    let found = files.expand(self.directory, self.catalog).await?;
                     if mentions.is_none() {
                         mentions = Some(spelling::mentions(&mut query)?);
                     }
@@ -164,7 +164,7 @@ impl FrontEnd<'_> {
         let (pivot_values, progress) = Default::default();
         let scopes =
             Arc::new(Scopes { spellings, ctes, with_hidden_column, pivot_values, progress });
-        let mut context = Context::new(self.session, tables);
+        let mut context = Context::of(self, tables);
         context.relation_planners.push(Arc::clone(&scopes) as _);
         loop {
             let spare = may_replan.then(|| query.clone());
@@ -224,7 +224,7 @@ fn data_type(name: &ast::DataType) -> Result<DataType> {
         ast::ColumnDef { name: "value".into(), data_type: name.clone(), options: Vec::new() };
     // It needs no functions or tables, so any session will do.
     static SESSION: LazyLock<SessionState> = LazyLock::new(|| SessionStateBuilder::new().build());
-    let context = Context::new(&SESSION, HashMap::new());
+    let context = Context::bare(&SESSION);
     Ok(SqlToRel::new(&context).build_schema(vec![column])?.field(0).data_type().clone())
 }
 
@@ -256,7 +256,7 @@ impl Planner for FrontEnd<'_> {
         clauses::prepare(&mut expression, self.session)?;
         literals::prepare_expression(&mut expression)?;
         Spellings::unify(&mut expression, [columns.as_arrow()])?;
-        let context = Context::new(self.session, HashMap::new());
+        let context = Context::of(self, HashMap::new());
         let expression =
             SqlToRel::new(&context).sql_to_expr(expression, columns, &mut PlannerContext::new())?;
         Ok(coercion::rewrite_expression(expression, columns)?.data)

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::DataFile;
 use super::action::{Action, Add, DomainMetadata, Format, MetaData, Protocol, Remove, Strings};
+use crate::build::{LAST_CHANGE, RECORD};
 use crate::cloning::RENAMING;
 use crate::error::damaged;
 use crate::history::FIRST_VERSION;
@@ -25,6 +26,8 @@ const WRITER_FEATURE: &str = "hindsql";
 /// Makes other engines refuse to read a view rather than find it empty.
 const VIEW_FEATURE: &str = "hindsqlView";
 const PRIVATE_FILES: &str = "hindsql.files";
+/// The properties that belong to a folder's log rather than to the table in it.
+const LOCAL_PROPERTIES: [&str; 5] = [HORIZON, FIRST_VERSION, RENAMING, LAST_CHANGE, RECORD];
 
 /// What a table's folder holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -116,12 +119,20 @@ impl TableState {
         Ok(())
     }
 
+    /// The properties that a clone or a restore carries over.
+    pub(crate) fn definition(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.properties.iter().filter(|(name, _)| !LOCAL_PROPERTIES.contains(&name.as_str()))
+    }
+
     /// Takes the properties that define `other`, and keeps those that belong to this folder's log.
     pub(crate) fn take_definition(&mut self, other: &Self) {
-        let is_local = |name: &str| [HORIZON, FIRST_VERSION, RENAMING].contains(&name);
-        self.properties.retain(|name, _| is_local(name));
-        self.properties
-            .extend(other.properties.clone().into_iter().filter(|(name, _)| !is_local(name)));
+        self.properties.retain(|name, _| LOCAL_PROPERTIES.contains(&name.as_str()));
+        self.properties.extend(other.definition().map(|(name, json)| (name.clone(), json.clone())));
+    }
+
+    /// How many rows queries see.
+    pub fn rows(&self) -> u64 {
+        self.public_files().map(|file| file.live_rows()).sum()
     }
 
     /// The files whose rows queries see.

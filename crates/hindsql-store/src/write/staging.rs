@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
+use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::Table;
+use crate::{Storage, Table};
 
 /// Puts run in the background, so that encoding goes on while the disk syncs.
 #[derive(Debug)]
@@ -42,25 +42,36 @@ impl Staging {
 
     /// Starts to put a file.
     pub async fn put(self: &Arc<Self>, path: String, bytes: Vec<u8>) -> Result<()> {
-        self.start(path, |store, to| async move { store.put(&to, bytes.into()).await.map(drop) })
-            .await
+        self.start(path, |storage, to| async move {
+            storage.store.put(&to, bytes.into()).await.map(drop)
+        })
+        .await
     }
 
-    /// Starts to copy a file from elsewhere in the store.
-    pub async fn copy(self: &Arc<Self>, from: Path, path: String) -> Result<()> {
-        self.start(path, |store, to| async move { store.copy(&from, &to).await }).await
+    /// Starts to copy a file of another table.
+    pub async fn copy(
+        self: &Arc<Self>,
+        (origin, from): (&Table, &str),
+        path: String,
+    ) -> Result<()> {
+        let (from, origin) = (origin.locate(from), origin.storage().clone());
+        self.start(
+            path,
+            |storage, to| async move { storage.copy_from((&origin, &from), &to).await },
+        )
+        .await
     }
 
     /// Waits first if too many files are under way.
     async fn start<F: Future<Output = object_store::Result<()>> + Send + 'static>(
         self: &Arc<Self>,
         path: String,
-        write: impl FnOnce(Arc<dyn ObjectStore>, Path) -> F,
+        write: impl FnOnce(Storage, Path) -> F,
     ) -> Result<()> {
         let slot = Arc::clone(&self.slots).acquire_owned().await;
         let slot = slot.map_err(|_| exec_datafusion_err!("the transaction has ended"))?;
         self.check()?;
-        let writing = write(Arc::clone(&self.table.storage().store), self.table.locate(&path));
+        let writing = write(self.table.storage().clone(), self.table.locate(&path));
         let staging = Arc::clone(self);
         self.paths.lock().push(path);
         // Detached, so that holding every slot proves that no put can still land.

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use hindsql_sql::{Existing, ObjectKind, SourceQuery, TableName};
-use hindsql_store::{Kind, Table, TableSchema, TableState, Transaction, same_name};
+use hindsql_store::{Kind, TableSchema, TableState, Transaction, same_name};
 
 use super::Execution;
-use crate::catalog::{DEFAULT_SCHEMA, is_temporary};
+use super::builds::built;
+use crate::Built;
+use crate::catalog::{Address, DEFAULT_SCHEMA, Entry, Root, is_temporary};
 
 /// A folder to create something in, and its last state.
-pub(super) type Place = (Table, Option<Arc<TableState>>);
+pub(super) type Place = (Address, Option<Arc<TableState>>);
 
 impl Execution {
     /// Where to create `name`; `None` if it exists and is to be kept.
@@ -20,11 +22,12 @@ impl Execution {
         name: &TableName,
         existing: Existing,
     ) -> Result<Option<Place>> {
-        let (table, state) = self.catalog().place_for(name).await?;
+        let (address, state) = self.catalog().place_for(name).await?;
         match (state.as_ref().map_or(Kind::Dropped, |state| state.kind), existing) {
             (Kind::Dropped, _)
             | (Kind::Table | Kind::Replacing | Kind::View, Existing::Replace) => {
-                Ok(Some((table, state)))
+                self.will_write(name, &address.table, state.as_ref())?;
+                Ok(Some((address, state)))
             }
             (_, Existing::Keep) => Ok(None),
             (Kind::Snapshot, Existing::Replace) => {
@@ -37,19 +40,24 @@ impl Execution {
     }
 
     pub(super) async fn create_schema(&self, name: &TableName, existing: Existing) -> Result<()> {
-        if !self.catalog().create_schema(self.schema_name(name)?).await?
-            && existing == Existing::Fail
-        {
+        let root = self.database_of_schema(name)?;
+        if !root.has_schema(&name.table).await? {
+            self.owner.check_writable(name)?;
+            if root.create_schema(&name.table).await? {
+                return Ok(());
+            }
+        }
+        if existing == Existing::Fail {
             return plan_err!("the schema {name} already exists");
         }
         Ok(())
     }
 
-    fn schema_name<'a>(&self, name: &'a TableName) -> Result<&'a str> {
+    fn database_of_schema(&self, name: &TableName) -> Result<Arc<Root>> {
         if name.database.is_some() {
             return plan_err!("{name} is not a schema's name: write schema or database.schema");
         }
-        self.catalog().check_database(name.schema.as_ref()).map(|()| name.table.as_str())
+        self.catalog().root(name.schema.as_ref())
     }
 
     pub(super) async fn create_view(
@@ -57,20 +65,24 @@ impl Execution {
         name: &TableName,
         existing: Existing,
         source: SourceQuery,
-    ) -> Result<()> {
-        let Some((table, base)) = self.claim(name, existing).await? else { return Ok(()) };
+    ) -> Result<Built> {
+        let Some((address, base)) = self.claim(name, existing).await? else {
+            return Ok(Built::default());
+        };
         let query = self.to_store(&source);
-        let plan = self.relations.plan_view((name, &table), query.clone()).await?;
+        let (plan, table) =
+            (self.relations.plan_view(&address, query.clone()).await?, address.table);
         if let Some(source) = self.relations.temporary_read().filter(|_| !is_temporary(&table)) {
             return plan_err!(
                 "the view {name} would outlive {source}, which is temporary; use CREATE TEMP VIEW"
             );
         }
         let schema = Arc::new(TableSchema::for_rows(plan.schema().as_arrow())?);
+        let (identity, build) = ((&*name.table, Kind::View), self.as_build(true)?);
         let mut transaction =
-            Transaction::create(&table, base, (&name.table, Kind::View), schema, 1);
+            Transaction::create(&table, base, identity, schema, 1).for_build(build.clone());
         let work = transaction.set_query(&query);
-        transaction.finish("CREATE VIEW", work).await
+        transaction.finish("CREATE VIEW", work).await.map(|()| built(0, build))
     }
 
     pub(super) async fn drop(
@@ -82,7 +94,7 @@ impl Execution {
     ) -> Result<()> {
         let expected = match kind {
             ObjectKind::Schema => {
-                return self.drop_schema(self.schema_name(name)?, if_exists, cascade).await;
+                return self.drop_schema(name, if_exists, cascade).await;
             }
             ObjectKind::Table => Kind::Table,
             ObjectKind::View => Kind::View,
@@ -96,7 +108,7 @@ impl Execution {
         match entry {
             None => Ok(()),
             Some(entry) if entry.state.kind.noun() == expected.noun() => {
-                entry.table.drop_table(entry.state).await
+                self.drop_entry(entry).await
             }
             Some(entry) => {
                 let kind = entry.state.kind.noun();
@@ -109,15 +121,22 @@ impl Execution {
         }
     }
 
-    async fn drop_schema(&self, schema: &str, if_exists: bool, cascade: bool) -> Result<()> {
+    async fn drop_entry(&self, Entry { table, state }: Entry) -> Result<()> {
+        self.will_write(&state.name, &table, Some(&state))?;
+        table.drop_table(state).await
+    }
+
+    async fn drop_schema(&self, name: &TableName, if_exists: bool, cascade: bool) -> Result<()> {
+        let (root, schema) = (self.database_of_schema(name)?, &name.table);
         if same_name(schema, DEFAULT_SCHEMA) {
             return plan_err!("the schema {DEFAULT_SCHEMA} cannot be dropped");
         }
-        if if_exists && !self.catalog().has_schema(schema).await? {
+        if if_exists && !root.has_schema(schema).await? {
             return Ok(());
         }
-        self.catalog().require_schema(schema).await?;
-        let entries = self.catalog().entries(schema).await?;
+        root.require_schema(schema).await?;
+        self.owner.check_writable(name)?;
+        let entries = root.entries(schema).await?;
         if let Some(snapshot) = entries.iter().find(|entry| entry.state.kind == Kind::Snapshot) {
             return plan_err!(
                 "the schema {schema} holds the snapshot {}, whose history only DROP SNAPSHOT discards",
@@ -131,8 +150,8 @@ impl Execution {
             );
         }
         for entry in entries {
-            entry.table.drop_table(entry.state).await?;
+            self.drop_entry(entry).await?;
         }
-        self.catalog().drop_schema(schema).await
+        root.drop_schema(schema).await
     }
 }

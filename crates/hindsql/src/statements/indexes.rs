@@ -63,7 +63,7 @@ impl Execution {
 
     pub(super) async fn drop_index(&self, name: &TableName, if_exists: bool) -> Result<()> {
         let mut owners: Vec<Entry> = Vec::new();
-        for (schema, entry) in self.catalog().everything().await? {
+        for (schema, entry) in self.catalog().within(name.database.as_ref())?.everything().await? {
             if name.schema.as_ref().is_none_or(|given| same_name(given, &schema))
                 && entry.state.indexes()?.iter().any(|index| is_named(index, &name.table))
             {
@@ -77,6 +77,7 @@ impl Execution {
                 plan_err!("both {} and {} have an index {name}", other.state.name, one.state.name)
             }
             (Some(entry), None) => {
+                self.will_write(&entry.state.name, &entry.table, Some(&entry.state))?;
                 let mut indexes = entry.state.indexes()?;
                 indexes.retain(|index| !is_named(index, &name.table));
                 let mut transaction = self.begin(entry)?;

@@ -12,7 +12,8 @@ use crate::report::Report;
 
 impl Execution {
     pub(super) async fn describe_history(&self, name: &TableName) -> Result<RecordBatch> {
-        let Entry { table, state } = self.relations.get(name).await?;
+        let Entry { table, state } = self.catalog().get(name).await?;
+        self.relations.reads_unknown(format!("it reads the history of {name}"));
         let oldest = state.oldest_version()?;
         let listed = |values: &BTreeMap<String, String>| {
             values
@@ -32,6 +33,7 @@ impl Execution {
     }
 
     pub(super) async fn show_tables(&self) -> Result<RecordBatch> {
+        self.relations.reads_unknown("it lists the tables".to_owned());
         Report::of(&self.catalog().everything().await?)
             .text("schema", |(schema, _)| schema)
             .text("name", |(_, entry)| &entry.state.name)

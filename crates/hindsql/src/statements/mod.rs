@@ -4,6 +4,7 @@
 //! commit loses a race, it is thrown away and the statement starts again.
 
 mod alter;
+mod builds;
 mod definitions;
 mod indexes;
 mod inspect;
@@ -13,6 +14,7 @@ mod snapshots;
 mod tables;
 mod upkeep;
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -25,21 +27,29 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{TryStreamExt, stream};
-use hindsql_sql::{FrontEnd, SourceQuery, Statement, copy_to};
-use hindsql_store::{StoredQuery, execute_in_order, physical_plan};
+use hindsql_sql::{FrontEnd, SourceQuery, Statement, TableName, copy_to};
+use hindsql_store::{Build, StoredQuery, Table, TableState, execute_in_order, physical_plan};
+use parking_lot::Mutex;
 use relations::Relations;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Entry, is_temporary};
+use crate::inputs::Engine;
+use crate::session::Session;
 use crate::system::Meter;
-use crate::{Output, Rows};
+use crate::{Inputs, Output, Rows};
 
 /// Marks an error whose place is in a stored query's text, not the statement's.
 pub(crate) const IN_STORED_TEXT: &str = "in stored text";
 
 pub(crate) struct Execution {
+    owner: Arc<Session>,
     relations: Relations,
     directory: PathBuf,
     meter: Arc<Meter>,
+    /// That of a build.
+    recipe: Option<serde_json::Value>,
+    /// The tables that it may write, each with the version that it started from.
+    targets: Mutex<Vec<Entry>>,
 }
 
 /// A statement that moves rows, planned.
@@ -56,22 +66,70 @@ enum Work {
 
 impl Execution {
     pub fn new(
-        catalog: &Arc<Catalog>,
+        owner: &Arc<Session>,
         mut session: SessionState,
         meter: &Arc<Meter>,
     ) -> Result<Self> {
-        let now = catalog.storage().clock.now_micros();
+        let now = owner.catalog.storage().clock.now_micros();
         session.execution_props_mut().query_execution_start_time =
             timestamp_us_to_datetime(now).map(|now| now.and_utc());
         Ok(Self {
-            relations: Relations::new(Arc::clone(catalog), session),
-            directory: std::env::current_dir()?,
+            owner: Arc::clone(owner),
+            relations: Relations::new(owner, session),
+            directory: owner.directory()?,
             meter: Arc::clone(meter),
+            recipe: None,
+            targets: Mutex::default(),
         })
     }
 
+    /// Leaves the session with what was read, and without the pins of what was written.
+    pub async fn end(self) {
+        let inputs = self.inputs();
+        self.owner.inputs.lock().merge(&inputs);
+        let catalog = &self.owner.catalog;
+        for Entry { table, state } in self.targets.into_inner() {
+            let is_as_it_was =
+                |latest: Arc<TableState>| latest.last_commit() == state.last_commit();
+            if catalog.pinned(&table).is_some()
+                && !table.latest().await.ok().flatten().is_some_and(is_as_it_was)
+            {
+                catalog.unpin(&table);
+            }
+        }
+    }
+
+    /// What has been read so far.
+    fn inputs(&self) -> Inputs {
+        let engine = Engine::new(self.catalog(), hindsql_sql::answer_settings(self.session()));
+        self.relations.inputs().ran_by(engine, &self.directory)
+    }
+
+    /// Every statement calls this before it writes `table`, whose latest state is `state`.
+    fn will_write(
+        &self,
+        name: &dyn Display,
+        table: &Table,
+        state: Option<&Arc<TableState>>,
+    ) -> Result<()> {
+        if !is_temporary(table) {
+            self.owner.check_writable(name)?;
+        }
+        let entry = state.map(|state| Entry { table: table.clone(), state: Arc::clone(state) });
+        self.targets.lock().extend(entry);
+        Ok(())
+    }
+
+    /// The latest version of `name`, which is about to be written. The statement reads that too.
+    async fn target(&self, name: &TableName) -> Result<Entry> {
+        let entry = self.catalog().get(name).await?;
+        self.will_write(name, &entry.table, Some(&entry.state))?;
+        self.relations.fix(&entry);
+        Ok(entry)
+    }
+
     fn catalog(&self) -> &Catalog {
-        self.relations.catalog()
+        &self.owner.catalog
     }
 
     fn session(&self) -> &Arc<SessionState> {
@@ -118,7 +176,7 @@ impl Execution {
             Statement::Hint(None) => Ok(Output::Done(0)),
             Statement::Hint(Some(table)) => self.catalog().get(&table).await.map(drop).map(done),
             Statement::CloneTable { name, existing, origin, version } => {
-                self.clone_table((&name, existing), &origin, version).await.map(done)
+                self.clone_table((&name, existing), &origin, version).await.map(|_| Output::Done(0))
             }
             Statement::AlterTable { name, alterations } => {
                 self.alter_table(&name, alterations).await.map(done)
@@ -133,7 +191,7 @@ impl Execution {
             Statement::Restore { name, version } => self.restore(&name, version).await.map(done),
             Statement::Vacuum { name, hours } => self.vacuum(&name, hours).await.map(done),
             Statement::CreateView { name, existing, source } => {
-                self.create_view(&name, existing, source).await.map(done)
+                self.create_view(&name, existing, source).await.map(|_| Output::Done(0))
             }
             Statement::Drop { kind, name, if_exists, cascade } => {
                 self.drop(kind, &name, if_exists, cascade).await.map(done)
@@ -142,7 +200,8 @@ impl Execution {
                 self.alter_snapshot(&name, &settings, source).await.map(done)
             }
             Statement::Copy { query, path, options } => {
-                let rows = self.stream(&self.front_end().query(query).await?).await?;
+                self.owner.check_writable(&path)?;
+                let rows = self.stream(&self.front_end().query(query).await?, None).await?;
                 copy_to(rows, &self.directory.join(path), &options, self.session().task_ctx())
                     .await
                     .map(Output::Done)
@@ -152,7 +211,7 @@ impl Execution {
                     Work::Query(plan) | Work::Write { plan, .. } => {
                         let plan =
                             LogicalPlanBuilder::new(plan).explain(verbose, analyze)?.build()?;
-                        self.collect(&plan)
+                        self.collect(&plan, None)
                             .await
                             .map(|(schema, batches)| batches_output(schema, batches))
                     }
@@ -160,14 +219,10 @@ impl Execution {
                 }
             }
             other => match self.plan(other).await? {
-                Work::Query(plan) => Ok(Output::Rows(Rows::new(self.stream(&plan).await?))),
-                Work::Write { plan, reports } => match self.collect(&plan).await? {
+                Work::Query(plan) => Ok(Output::Rows(Rows::new(self.stream(&plan, None).await?))),
+                Work::Write { plan, reports } => match self.collect(&plan, None).await? {
                     (schema, counts) if reports => Ok(batches_output(schema, counts)),
-                    (_, counts) => Ok(Output::Done(
-                        counts
-                            .first()
-                            .map_or(0, |row| row.column(0).as_primitive::<UInt64Type>().value(0)),
-                    )),
+                    (_, counts) => Ok(Output::Done(counts_of(&counts).next().unwrap_or(0))),
                 },
                 Work::Nothing => Ok(Output::Done(0)),
             },
@@ -205,10 +260,18 @@ impl Execution {
         }
     }
 
-    async fn stream(&self, plan: &LogicalPlan) -> Result<SendableRecordBatchStream> {
+    async fn stream(
+        &self,
+        plan: &LogicalPlan,
+        build: Option<Arc<Build>>,
+    ) -> Result<SendableRecordBatchStream> {
         let plan = physical_plan(self.session(), plan).await?;
-        let context = self.meter.watch(&plan, self.session());
-        let rows = execute_in_order(plan, context)?;
+        let mut context = self.meter.watch(&plan, self.session());
+        if let Some(build) = build {
+            context =
+                context.with_session_config(self.session().config().clone().with_extension(build));
+        }
+        let rows = execute_in_order(plan, Arc::new(context))?;
         let relations = self.relations.clone();
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             rows.schema(),
@@ -217,10 +280,21 @@ impl Execution {
     }
 
     /// Runs `plan` to its end, so that a lost commit race is seen by this attempt.
-    async fn collect(&self, plan: &LogicalPlan) -> Result<(SchemaRef, Vec<RecordBatch>)> {
-        let rows = self.stream(plan).await?;
+    async fn collect(
+        &self,
+        plan: &LogicalPlan,
+        build: Option<Arc<Build>>,
+    ) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+        let rows = self.stream(plan, build).await?;
         Ok((rows.schema(), rows.try_collect().await?))
     }
+}
+
+/// The counts in the row that a write returns.
+fn counts_of(row: &[RecordBatch]) -> impl Iterator<Item = u64> {
+    row.iter()
+        .flat_map(RecordBatch::columns)
+        .map(|count| count.as_primitive::<UInt64Type>().value(0))
 }
 
 fn one_batch(batch: RecordBatch) -> Output {

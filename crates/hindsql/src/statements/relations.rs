@@ -1,7 +1,10 @@
 //! The tables, views and snapshots that one statement reads, each at one version.
+//!
+//! Invariant: planning learns of tables, files and varying functions only through here, so nothing
+//! that it reads is missing from the statement's [`Inputs`].
 
-use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -16,57 +19,119 @@ use hindsql_replacing::Definition;
 use hindsql_snapshot::Snapshot;
 use hindsql_sql::{FrontEnd, Reading, TableName, parse_query};
 use hindsql_store::tasks::spawn;
-use hindsql_store::{Kind, StoredQuery, Table, TableScan};
-use object_store::path::Path;
+use hindsql_store::{Kind, StoredQuery, Table, TableScan, TableState};
 use parking_lot::Mutex;
 
-use crate::catalog::{Catalog, Entry, is_temporary};
+use crate::catalog::{Address, Catalog, DEFAULT_SCHEMA, Entry, is_temporary};
+use crate::inputs::Patience;
+use crate::session::Session;
 use crate::stack::polled_with_room;
-use crate::system;
+use crate::{Inputs, system};
 
 const MAX_VIEW_DEPTH: usize = 100;
 
 #[derive(Clone)]
 pub(super) struct Relations {
-    catalog: Arc<Catalog>,
+    catalog: Catalog,
     session: Arc<SessionState>,
-    pinned: Arc<Mutex<HashMap<Path, Entry>>>,
-    read: Arc<Mutex<HashSet<Path>>>,
-    files: Arc<Mutex<Vec<PathBuf>>>,
+    pub patience: Patience,
+    /// Each table as the statement first saw it; `None` if there was none.
+    seen: Arc<Mutex<HashMap<Table, Option<Arc<TableState>>>>>,
+    reads: Arc<Mutex<Reads>>,
     /// The views whose queries are being planned, outermost first.
-    views: Vec<Path>,
+    views: Vec<Table>,
     /// The innermost one's schema, where its unqualified names are looked for first.
     home: Option<String>,
     /// The `final` setting that it is read with.
     is_final: bool,
 }
 
+/// What the queries planned so far read.
+#[derive(Default)]
+struct Reads {
+    inputs: Inputs,
+    tables: HashMap<Table, Arc<TableState>>,
+    files: Vec<PathBuf>,
+}
+
 impl Relations {
-    pub fn new(catalog: Arc<Catalog>, session: SessionState) -> Self {
+    pub fn new(owner: &Session, session: SessionState) -> Self {
         Self {
-            catalog,
+            catalog: owner.catalog.clone(),
             session: Arc::new(session),
-            pinned: Arc::default(),
-            read: Arc::default(),
-            files: Arc::default(),
+            patience: owner.patience,
+            seen: Arc::default(),
+            reads: Arc::default(),
             views: Vec::new(),
             home: None,
             is_final: true,
         }
     }
 
-    pub fn catalog(&self) -> &Catalog {
-        &self.catalog
-    }
-
     pub fn session(&self) -> &Arc<SessionState> {
         &self.session
     }
 
-    /// What `name` stands for, at the version that this statement first saw.
-    pub async fn get(&self, name: &TableName) -> Result<Entry> {
-        let entry = self.catalog.get(name).await?;
-        Ok(self.pinned.lock().entry(entry.table.folder().clone()).or_insert(entry).clone())
+    /// The same, for a query that is stored in that database.
+    pub fn within(&self, database: Option<&String>) -> Result<Self> {
+        Ok(Self { catalog: self.catalog.within(database)?, ..self.clone() })
+    }
+
+    /// Makes the statement read this version, whatever is pinned.
+    pub fn fix(&self, Entry { table, state }: &Entry) {
+        self.seen.lock().insert(table.clone(), Some(Arc::clone(state)));
+    }
+
+    async fn state_of(&self, table: &Table) -> Result<Option<Arc<TableState>>> {
+        if let Some(seen) = self.seen.lock().get(table) {
+            return Ok(seen.clone());
+        }
+        let state = self.catalog.readable(table).await?;
+        Ok(self.seen.lock().entry(table.clone()).or_insert(state).clone())
+    }
+
+    async fn address_of(&self, name: &TableName) -> Result<Address> {
+        if name.schema.is_none() && self.home.is_some() {
+            let (database, schema) = (Some(self.catalog.name().to_owned()), self.home.clone());
+            let at_home =
+                self.catalog.locate(&TableName { database, schema, ..name.clone() }).await?;
+            if self.state_of(&at_home.table).await?.is_some() {
+                return Ok(at_home);
+            }
+            if at_home.schema != DEFAULT_SCHEMA {
+                self.reads.lock().inputs.add_absent(at_home, &name.table);
+            }
+        }
+        self.catalog.resolve(name).await
+    }
+
+    /// What `name` stands for, which the statement thereby reads.
+    pub async fn input(&self, name: &TableName) -> Result<(Address, Entry)> {
+        let address = self.address_of(name).await?;
+        let Some(state) = self.state_of(&address.table).await? else {
+            return self.catalog.missing(name).await;
+        };
+        let (mut reads, table) = (self.reads.lock(), address.table.clone());
+        // What filled a temporary table is among the session's inputs already.
+        if !is_temporary(&table) {
+            reads.inputs.add_table(&address, &state);
+        }
+        reads.tables.insert(table.clone(), Arc::clone(&state));
+        Ok((address, Entry { table, state }))
+    }
+
+    pub fn reads_unknown(&self, reason: String) {
+        self.reads.lock().inputs.add_unknown(reason);
+    }
+
+    pub fn inputs(&self) -> Inputs {
+        self.reads.lock().inputs.clone()
+    }
+
+    /// What the queries planned so far read.
+    pub fn read(&self) -> Vec<Entry> {
+        let tables = self.reads.lock().tables.clone();
+        tables.into_iter().map(|(table, state)| Entry { table, state }).collect()
     }
 
     /// Adds the statement's Parquet files to an error in decoding one, which DataFusion does not name.
@@ -75,7 +140,7 @@ impl Relations {
             DataFusionError::ArrowError(cause, _) => matches!(**cause, ArrowError::ParquetError(_)),
             other => matches!(other, DataFusionError::ParquetError(_)),
         };
-        let files = match &self.files.lock()[..] {
+        let files = match &self.reads.lock().files[..] {
             [only] if is_parquet => only.display().to_string(),
             all @ [first, ..] if is_parquet => {
                 format!("one of the {} files read, from {} on,", all.len(), first.display())
@@ -90,13 +155,12 @@ impl Relations {
 
     /// Whether a query planned so far reads `table`.
     pub fn is_read(&self, table: &Table) -> bool {
-        self.read.lock().contains(table.folder())
+        self.reads.lock().tables.contains_key(table)
     }
 
     /// The name of a temporary table or view that a query planned so far reads.
     pub fn temporary_read(&self) -> Option<String> {
-        let pinned = self.pinned.lock();
-        let read = pinned.values().filter(|entry| self.is_read(&entry.table));
+        let read = self.read().into_iter();
         read.filter(|entry| is_temporary(&entry.table)).map(|entry| entry.state.name.clone()).min()
     }
 
@@ -115,14 +179,12 @@ impl Relations {
     }
 
     /// Plans `query` as the view in `view`, which it must not lead back to.
-    pub async fn plan_view(
-        &self,
-        (name, view): (&TableName, &Table),
-        query: StoredQuery,
-    ) -> Result<LogicalPlan> {
-        let mut inner = self.clone();
-        inner.home.clone_from(&name.schema);
-        inner.views.push(view.folder().clone());
+    pub async fn plan_view(&self, view: &Address, query: StoredQuery) -> Result<LogicalPlan> {
+        let mut inner = match is_temporary(&view.table) {
+            true => Self { home: None, ..self.clone() },
+            false => Self { home: Some(view.schema.clone()), ..self.within(Some(&view.database))? },
+        };
+        inner.views.push(view.table.clone());
         if inner.views.len() > MAX_VIEW_DEPTH {
             return plan_err!(
                 "views are nested more than {MAX_VIEW_DEPTH} deep; make a table of one of them"
@@ -137,29 +199,22 @@ impl Relations {
 impl hindsql_sql::Catalog for Relations {
     async fn table(&self, name: &TableName, reading: Reading) -> Result<Arc<dyn TableProvider>> {
         if let Some(schema) = name.schema.as_ref().filter(|schema| system::is_own(schema)) {
-            self.catalog.check_database(name.database.as_ref())?;
+            let catalog = self.catalog.within(name.database.as_ref())?;
             if reading.as_of.is_some() || reading.version.is_some() {
                 return plan_err!("{name} has only its present state");
             }
-            let rows = system::table(&self.catalog, schema, &name.table).await?;
+            self.reads_unknown(format!("it reads {schema}.{}", name.table));
+            let rows = system::table(&catalog, schema, &name.table).await?;
             return Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?));
         }
-        let at_home =
-            TableName { schema: name.schema.clone().or_else(|| self.home.clone()), ..name.clone() };
-        let name = if at_home != *name && self.catalog.find(&at_home).await?.is_some() {
-            &at_home
-        } else {
-            name
-        };
-        let Entry { table, mut state } = self.get(name).await?;
+        let (address, Entry { table, mut state }) = self.input(name).await?;
         if let Some(version) = reading.version {
             if state.kind == Kind::View {
                 return plan_err!("VERSION AS OF needs a table, and {name} is a view");
             }
             state = table.at_version(&state, version).await?;
         }
-        self.read.lock().insert(table.folder().clone());
-        if self.views.contains(table.folder()) {
+        if self.views.contains(&table) {
             return plan_err!("the view {name} would read itself");
         }
         let plan = match (state.kind, reading.as_of) {
@@ -183,9 +238,11 @@ impl hindsql_sql::Catalog for Relations {
                     }
                 };
                 let reader = Self { is_final: reading.is_final, ..self.clone() };
-                reader.plan_view((name, &table), query).await.map_err(outermost)?
+                reader.plan_view(&address, query).await.map_err(outermost)?
             }
             (Kind::Replacing, None) if !reading.is_final => {
+                // Compaction drops them, and counts as no change.
+                self.reads_unknown(format!("it reads the superseded rows of {name}"));
                 return Ok(Arc::new(TableScan::new(table, state).with_retired_rows()));
             }
             (Kind::Replacing, None) => return Ok(Arc::new(Definition::scan(table, state)?)),
@@ -196,7 +253,14 @@ impl hindsql_sql::Catalog for Relations {
         Ok(Arc::new(ViewTable::new(plan, None)))
     }
 
-    fn reads_files(&self, paths: &[PathBuf]) {
-        self.files.lock().extend_from_slice(paths);
+    async fn reads_files(&self, directory: &Path, pattern: &str, paths: Vec<PathBuf>) {
+        let inputs = Inputs::of_files((directory, pattern), &paths, self.patience).await;
+        let mut reads = self.reads.lock();
+        reads.inputs.merge(&inputs);
+        reads.files.extend(paths);
+    }
+
+    fn calls_varying(&self, function: &str) {
+        self.reads_unknown(format!("it calls {function}()"));
     }
 }

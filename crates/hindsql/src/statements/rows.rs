@@ -14,6 +14,7 @@ use hindsql_store::{
 };
 
 use super::Execution;
+use super::tables::check_stored;
 use crate::catalog::Entry;
 
 /// A table about to be changed.
@@ -107,7 +108,7 @@ impl Execution {
     /// Removes every row, and a replacing table's tombstones. Returns how many rows there were.
     pub(super) async fn truncate(&self, name: &TableName) -> Result<u64> {
         let mut transaction = self.begin(self.changeable(name).await?)?;
-        let rows = transaction.state().public_files().map(|file| file.live_rows()).sum();
+        let rows = transaction.state().rows();
         transaction.remove_files(|_| true);
         transaction.record("rows", rows);
         transaction.finish("TRUNCATE", Ok(rows)).await
@@ -127,14 +128,17 @@ impl Execution {
     }
 
     pub(super) async fn changeable(&self, name: &TableName) -> Result<Entry> {
-        let entry = self.stored(name, "changed").await?;
-        if entry.state.kind == Kind::Snapshot {
-            return plan_err!(
-                "{name} is a snapshot, which only REFRESH SNAPSHOT changes (or ALTER SNAPSHOT, for its options)"
-            );
-        }
-        Ok(entry)
+        check_changeable(name, self.target(name).await?)
     }
+}
+
+pub(super) fn check_changeable(name: &TableName, entry: Entry) -> Result<Entry> {
+    if entry.state.kind == Kind::Snapshot {
+        return plan_err!(
+            "{name} is a snapshot, which only REFRESH SNAPSHOT changes (or ALTER SNAPSHOT, for its options)"
+        );
+    }
+    check_stored(name, entry, "changed")
 }
 
 /// The positions of the columns that a partial update leaves as they are.

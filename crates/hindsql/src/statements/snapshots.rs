@@ -5,11 +5,11 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::Query;
 use hindsql_snapshot::{Definition, Setting, Snapshot, time_of};
-use hindsql_sql::{Existing, SourceQuery, TableName};
+use hindsql_sql::{Existing, FrontEnd, SourceQuery, TableName};
 use hindsql_store::{Kind, StoredQuery};
 
 use super::Execution;
-use crate::catalog::Entry;
+use crate::catalog::{Address, Entry};
 
 impl Execution {
     pub(super) async fn plan_create_snapshot(
@@ -20,10 +20,14 @@ impl Execution {
         source: SourceQuery,
         with_data: bool,
     ) -> Result<Option<LogicalPlan>> {
-        let Some((table, base)) = self.claim(name, existing).await? else { return Ok(None) };
+        let Some((Address { table, .. }, base)) = self.claim(name, existing).await? else {
+            return Ok(None);
+        };
         let definition =
             Definition { name: name.table.clone(), settings, query: Some(self.to_store(&source)) };
-        let rows = self.front_end().query(source.query).await?;
+        // As its later runs will, whichever database they are started from.
+        let catalog = &self.relations.within(name.database.as_ref())?;
+        let rows = FrontEnd { catalog, ..self.front_end() }.query(source.query).await?;
         Snapshot::plan_create(&self.front_end(), (&table, base), definition, rows, with_data)
             .map(Some)
     }
@@ -35,12 +39,13 @@ impl Execution {
         query: Option<Box<Query>>,
     ) -> Result<LogicalPlan> {
         let (snapshot, stored) = self.snapshot(name).await?;
+        let relations = self.relations.within(name.database.as_ref())?;
         let at = at
             .map(|at| time_of(&self.front_end(), &at).map_err(|cause| cause.context("AT")))
             .transpose()?;
         let rows = match (query, stored) {
             (Some(query), _) => self.front_end().query(query).await?,
-            (None, Some(stored)) => self.relations.plan_stored(&stored).await?,
+            (None, Some(stored)) => relations.plan_stored(&stored).await?,
             (None, None) => {
                 return plan_err!("{name} has no stored query; give one with FROM (query)");
             }
@@ -56,10 +61,11 @@ impl Execution {
     ) -> Result<()> {
         let (snapshot, stored) = self.snapshot(name).await?;
         let query = source.as_ref().map(|source| self.to_store(source));
+        let relations = self.relations.within(name.database.as_ref())?;
         let rows = match (&query, stored) {
-            (Some(query), _) => Some(self.relations.plan_stored(query).await?),
+            (Some(query), _) => Some(relations.plan_stored(query).await?),
             // Those who name each run's file with FROM may have deleted the first one long ago.
-            (None, Some(stored)) => self.relations.plan_stored(&stored).await.ok(),
+            (None, Some(stored)) => relations.plan_stored(&stored).await.ok(),
             (None, None) => None,
         };
         snapshot
@@ -73,7 +79,7 @@ impl Execution {
     }
 
     async fn snapshot(&self, name: &TableName) -> Result<(Snapshot, Option<StoredQuery>)> {
-        let Entry { table, state } = self.relations.get(name).await?;
+        let Entry { table, state } = self.target(name).await?;
         if state.kind != Kind::Snapshot {
             return plan_err!("{name} is a {}, not a snapshot", state.kind.noun());
         }

@@ -15,8 +15,10 @@ use hindsql_store::{
 };
 
 use super::Execution;
-use crate::catalog::Entry;
-use crate::engine;
+use super::builds::built;
+use super::rows::check_changeable;
+use crate::catalog::{Address, Entry, is_temporary};
+use crate::{Built, engine};
 
 impl Execution {
     /// Binds a key as every session must, whatever its settings.
@@ -49,7 +51,9 @@ impl Execution {
         existing: Existing,
         TableDefinition { mut columns, like, mut keys, mut engine, query }: TableDefinition,
     ) -> Result<Option<LogicalPlan>> {
-        let Some((table, base)) = self.claim(name, existing).await? else { return Ok(None) };
+        let Some((Address { table, .. }, base)) = self.claim(name, existing).await? else {
+            return Ok(None);
+        };
         let front_end = self.front_end();
         let primary: Vec<_> =
             keys.iter().filter(|key| key.is_primary()).flat_map(|key| &key.columns).collect();
@@ -62,7 +66,7 @@ impl Execution {
         let with_data = query.as_ref().is_some_and(|(_, with_data)| *with_data);
         let (schema, mut rows) = match query {
             _ if let Some(like) = &like => {
-                let like = self.changeable(like).await?.state;
+                let like = check_changeable(like, self.relations.input(like).await?.1)?.state;
                 engine = engine.or(engine::of(&like)?);
                 (TableSchema::clone(&like.schema), LogicalPlanBuilder::empty(false).build()?)
             }
@@ -127,49 +131,64 @@ impl Execution {
         (name, existing): (&TableName, Existing),
         origin: &TableName,
         version: Option<u64>,
-    ) -> Result<()> {
-        let Some((table, base)) = self.claim(name, existing).await? else { return Ok(()) };
-        let Entry { table: origin, mut state } = self.stored(origin, "cloned").await?;
-        check_same_store(&origin, &table)?;
+    ) -> Result<Built> {
+        let Some((Address { table, .. }, base)) = self.claim(name, existing).await? else {
+            return Ok(Built::default());
+        };
+        let Entry { table: origin, mut state } =
+            check_stored(origin, self.relations.input(origin).await?.1, "cloned")?;
+        check_lasts_alike(&origin, &table)?;
         if let Some(version) = version {
             state = origin.at_version(&state, version).await?;
         }
         let (identity, schema) = ((&*name.table, state.kind), Arc::clone(&state.schema));
-        let mut transaction = Transaction::create(&table, base, identity, schema, self.workers());
+        let build = self.as_build(true)?;
+        let mut transaction = Transaction::create(&table, base, identity, schema, self.workers())
+            .for_build(build.clone());
         let work = transaction.copy_from(&origin, &state).await;
-        transaction.finish("CLONE", work).await
+        transaction.finish("CLONE", work).await.map(|()| built(state.rows(), build))
     }
 
     pub(super) async fn rename_table(&self, name: &TableName, new_name: &TableName) -> Result<()> {
-        let Entry { table, state } = self.relations.get(name).await?;
+        let Entry { table, state } = self.target(name).await?;
         if state.kind == Kind::Snapshot {
             return plan_err!(
                 "{name} is a snapshot, which cannot be renamed; CREATE TABLE {new_name} CLONE {name} copies it"
             );
         }
-        let new_name = &self.catalog().beside(&table, new_name);
-        let (target, vacant) = self.catalog().place_for(new_name).await?;
+        let old = self.catalog().resolve(name).await?;
+        let new_name = &self.catalog().beside(&old, new_name);
+        let (new, vacant) = self.catalog().place_for(new_name).await?;
         if let Some(other) =
             vacant.as_ref().filter(|other| other.kind != Kind::Dropped && other.id != state.id)
         {
             return plan_err!("the {} {new_name} already exists", other.kind.noun());
         }
-        check_same_store(&table, &target)?;
-        table.rename(state, (&target, vacant), &new_name.table).await
+        check_lasts_alike(&table, &new.table)?;
+        if old.database != new.database {
+            return plan_err!(
+                "{name} cannot be renamed into another database; CREATE TABLE {new_name} CLONE {name} copies it"
+            );
+        }
+        self.will_write(new_name, &new.table, vacant.as_ref())?;
+        table.rename(state, (&new.table, vacant), &new_name.table).await
     }
 
-    /// The table or snapshot of this name, which is about to be `treated`.
+    /// The table or snapshot of this name, which is about to be written, and so `treated`.
     pub(super) async fn stored(&self, name: &TableName, treated: &str) -> Result<Entry> {
-        let entry = self.relations.get(name).await?;
-        if entry.state.kind == Kind::View {
-            return plan_err!("{name} is a view, which has no rows of its own to be {treated}");
-        }
-        Ok(entry)
+        check_stored(name, self.target(name).await?, treated)
     }
 }
 
-fn check_same_store(from: &Table, to: &Table) -> Result<()> {
-    if Arc::ptr_eq(&from.storage().store, &to.storage().store) {
+pub(super) fn check_stored(name: &TableName, entry: Entry, treated: &str) -> Result<Entry> {
+    if entry.state.kind == Kind::View {
+        return plan_err!("{name} is a view, which has no rows of its own to be {treated}");
+    }
+    Ok(entry)
+}
+
+fn check_lasts_alike(from: &Table, to: &Table) -> Result<()> {
+    if is_temporary(from) == is_temporary(to) {
         return Ok(());
     }
     plan_err!(

@@ -18,7 +18,7 @@ const TABLES: [&str; 3] = ["columns", "schemata", "tables"];
 pub(super) async fn table(catalog: &Catalog, name: &str) -> Result<RecordBatch> {
     match name.to_lowercase().as_str() {
         "columns" => columns(catalog).await,
-        "schemata" => Report::of(&catalog.schemas().await?)
+        "schemata" => Report::of(&catalog.home().schemas().await?)
             .text("catalog_name", |_| catalog.name())
             .text("schema_name", |name| name)
             .finish(),

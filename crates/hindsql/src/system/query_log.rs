@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::PeakRecordingPool;
+use datafusion::execution::memory_pool::{MemoryPool, PeakRecordingPool};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
@@ -97,14 +97,21 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
+    pub fn new(runtime: &RuntimeEnv) -> Arc<Self> {
+        let memory = Arc::new(PeakRecordingPool::new(Arc::clone(&runtime.memory_pool)));
+        Arc::new(Self { memory, plans: Mutex::default() })
+    }
+
+    pub fn memory(&self) -> Arc<dyn MemoryPool> {
+        self.memory.clone()
+    }
+
     /// The context in which to run `plan`.
-    pub fn watch(&self, plan: &Arc<dyn ExecutionPlan>, session: &SessionState) -> Arc<TaskContext> {
+    pub fn watch(&self, plan: &Arc<dyn ExecutionPlan>, session: &SessionState) -> TaskContext {
         self.plans.lock().push(Arc::clone(plan));
-        let runtime = RuntimeEnv {
-            memory_pool: self.memory.clone(),
-            ..RuntimeEnv::clone(session.runtime_env())
-        };
-        Arc::new(TaskContext::from(session).with_runtime(Arc::new(runtime)))
+        let runtime =
+            RuntimeEnv { memory_pool: self.memory(), ..RuntimeEnv::clone(session.runtime_env()) };
+        TaskContext::from(session).with_runtime(Arc::new(runtime))
     }
 }
 
@@ -119,10 +126,8 @@ pub(crate) struct Recording {
 
 impl Recording {
     /// `now` is in milliseconds since 1970.
-    pub fn start(log: &Arc<QueryLog>, sql: &str, now: i64, runtime: &RuntimeEnv) -> Self {
+    pub fn start(log: &Arc<QueryLog>, sql: &str, now: i64, meter: Arc<Meter>) -> Self {
         let sql = sql[..sql.floor_char_boundary(KEPT_TEXT_BYTES)].to_owned();
-        let memory = Arc::new(PeakRecordingPool::new(Arc::clone(&runtime.memory_pool)));
-        let meter = Arc::new(Meter { memory, plans: Mutex::default() });
         *log.latest.lock() = Arc::downgrade(&meter);
         Self {
             record: Record { sql, started: now, ..Record::default() },

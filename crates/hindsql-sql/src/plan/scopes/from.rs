@@ -115,7 +115,8 @@ impl Binder<'_> {
         {
             let given = given.args.clone();
             let all = self.from(tables.split_off(1))?;
-            return Ok(Scope { plan: sample::sampled(all.plan, &given)?, ..all });
+            let plan = sample::sampled(all.plan, &given, self.context.context_provider())?;
+            return Ok(Scope { plan, ..all });
         }
         let mut tables = tables.into_iter();
         let Some(first) = tables.next() else {

@@ -117,7 +117,8 @@ impl Binder<'_> {
         };
         if let Some(TableSampleKind::AfterTableAlias(sample)) = sample.take() {
             let rows = self.context.plan(factor.clone())?;
-            return Ok(Some(PlannedRelation::new(sample::of_table(rows, &sample)?, None)));
+            let rows = sample::of_table(rows, &sample, self.context.context_provider())?;
+            return Ok(Some(PlannedRelation::new(rows, None)));
         }
         let mark = alias.take_if(|alias| is_mark(&alias.name)).map(|alias| alias.name.value);
         if let Some(alias) = alias.take_if(|alias| !alias.columns.is_empty()) {

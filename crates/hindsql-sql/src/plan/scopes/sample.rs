@@ -3,8 +3,8 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::Result;
-use datafusion::functions::math::expr_fn::random;
 use datafusion::functions_window::expr_fn::{cume_dist, row_number};
+use datafusion::logical_expr::planner::ContextProvider;
 use datafusion::logical_expr::{
     ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, cast, ident, lit,
 };
@@ -16,24 +16,33 @@ use crate::parse::syntax::arguments_of;
 
 const FORMS: &str = "a sample is a number of ROWS or a PERCENT, as in TABLESAMPLE (10 PERCENT)";
 
-pub(super) fn of_table(rows: LogicalPlan, sample: &TableSample) -> Result<LogicalPlan> {
+pub(super) fn of_table(
+    rows: LogicalPlan,
+    sample: &TableSample,
+    functions: &dyn ContextProvider,
+) -> Result<LogicalPlan> {
     match sample.quantity.as_ref().map(|quantity| &quantity.value) {
         Some(Expr::Function(call)) if sample.offset.is_none() && sample.seed.is_none() => {
-            sampled(rows, arguments_of(call))
+            sampled(rows, arguments_of(call), functions)
         }
         _ => plan_err!("{FORMS}"),
     }
 }
 
 /// `given` are the size, its unit and the seed.
-pub(super) fn sampled(rows: LogicalPlan, given: &[FunctionArg]) -> Result<LogicalPlan> {
+pub(super) fn sampled(
+    rows: LogicalPlan,
+    given: &[FunctionArg],
+    functions: &dyn ContextProvider,
+) -> Result<LogicalPlan> {
     let [size, unit, seed] = given else { return plan_err!("{FORMS}") };
     let (size, unit, seed) = (size.to_string(), unit.to_string(), seed.to_string());
     let invalid = || plan_datafusion_err!("{size} is not a sample's size; {FORMS}");
     let kept = columns_of(&rows);
     let mut rows = LogicalPlanBuilder::new(rows);
     let draw = match overload("hash").filter(|_| seed != "NULL") {
-        None => random(),
+        // Looked up, so that the statement is known to call it.
+        None => functions.get_function_meta("random").ok_or_else(invalid)?.call(Vec::new()),
         // A row's draw follows from its values and which copy of them it is, in whatever order rows come.
         Some(hash) => {
             rows =

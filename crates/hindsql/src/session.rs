@@ -1,0 +1,45 @@
+//! What the statements of one session share, apart from its settings.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use parking_lot::Mutex;
+
+use crate::Inputs;
+use crate::catalog::Catalog;
+use crate::error::ReadOnly;
+use crate::inputs::Patience;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Session {
+    pub catalog: Catalog,
+    /// What its statements have read.
+    pub inputs: Arc<Mutex<Inputs>>,
+    /// Where relative paths start, if not at the working directory.
+    pub directory: Option<PathBuf>,
+    pub is_read_only: bool,
+    pub patience: Patience,
+}
+
+impl Session {
+    pub fn first(catalog: Catalog) -> Self {
+        let (inputs, patience) = (Arc::default(), Patience::None);
+        Self { catalog, inputs, directory: None, is_read_only: false, patience }
+    }
+
+    /// Another, with no temporary tables and nothing read.
+    pub fn another(&self) -> Self {
+        let (catalog, inputs) = (self.catalog.for_new_session(), Arc::default());
+        Self { catalog, inputs, patience: Patience::Wait, ..self.clone() }
+    }
+
+    pub fn directory(&self) -> Result<PathBuf> {
+        Ok(self.directory.clone().map_or_else(std::env::current_dir, Ok)?)
+    }
+
+    /// Refuses to write `target` if the session may only read.
+    pub fn check_writable(&self, target: &dyn std::fmt::Display) -> Result<()> {
+        if self.is_read_only { Err(ReadOnly(target.to_string()).into()) } else { Ok(()) }
+    }
+}
