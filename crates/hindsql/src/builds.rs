@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use hindsql_replacing::Definition;
 use hindsql_sql::TableName;
 use hindsql_sql::text::type_name;
 use hindsql_store::{Column, Kind, TableSchema, TableState};
@@ -27,6 +28,8 @@ pub struct Relation {
     pub rows: u64,
     /// That of its last build, if its rows, columns and definition are still those that that left.
     pub record: Option<Record>,
+    /// The key, version and marker, if it is a replacing table.
+    pub replacing: Option<Definition>,
     schema: Arc<TableSchema>,
 }
 
@@ -38,6 +41,9 @@ impl Relation {
             rows: state.rows(),
             // One that another release wrote in another form only means a rebuild.
             record: state.record().and_then(|json| serde_json::from_str(json).ok()),
+            replacing: (state.kind == Kind::Replacing)
+                .then(|| Definition::of(state).ok())
+                .flatten(),
             schema: Arc::clone(&state.schema),
         }
     }

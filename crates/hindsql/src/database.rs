@@ -67,6 +67,11 @@ impl Statement {
         }
     }
 
+    /// Whether it is a query, which changes nothing.
+    pub fn is_query(&self) -> bool {
+        matches!(self.parsed, hindsql_sql::Statement::Query(_))
+    }
+
     /// Whether `sql` is empty or ends in a semicolon, outside any quote or comment.
     pub fn is_complete(sql: &str) -> bool {
         Script::is_complete(sql)
