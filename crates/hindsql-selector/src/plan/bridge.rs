@@ -14,92 +14,59 @@ use crate::set::{Id, Set, bits};
 pub(super) type Mask = u128;
 pub(super) const WIDTH: usize = Mask::BITS as usize;
 
-/// Node numbers must be in topological order.
-pub(super) struct Bridge<'g> {
+/// The kept nodes that each kept node waits for. Parents must have lower numbers than their children.
+pub(super) fn bridge(up: &Edges, kept: &Set) -> Edges {
+    let direct = |id| up.of(id).iter().copied().filter(|parent| kept.contains(*parent)).collect();
+    let waits = (0..up.size()).map(|id| if kept.contains(id) { direct(id) } else { Vec::new() });
+    // Only what lies above a kept node has to be crossed.
+    let gaps = Set::of(up.size(), up.walk(kept, usize::MAX).into_iter().map(|(id, _)| id));
+    if gaps.is_empty() {
+        return Edges::new(waits);
+    }
+    let mut sweeper =
+        Sweeper { up, down: &up.reversed(), kept, gaps: &gaps, waits: waits.collect() };
+    let enters_gap = |id: &Id| sweeper.down.of(*id).iter().any(|child| gaps.contains(*child));
+    for sources in kept.iter().filter(enters_gap).collect::<Vec<_>>().chunks(WIDTH) {
+        sweeper.sweep(sources);
+    }
+    Edges::new(sweeper.waits)
+}
+
+struct Sweeper<'g> {
     up: &'g Edges,
     down: &'g Edges,
     kept: &'g Set,
-    /// The nodes that are kept, or upstream of one that is. No other needs to be crossed.
-    useful: Set,
-    /// The next sweep's sources, and the nodes at which their bits start.
-    sources: Vec<Id>,
-    arrivals: Vec<(Id, Mask)>,
+    gaps: &'g Set,
     waits: Vec<Vec<Id>>,
 }
 
-impl<'g> Bridge<'g> {
-    pub(super) fn new(up: &'g Edges, down: &'g Edges, kept: &'g Set) -> Self {
-        let mut useful = kept.clone();
-        for (id, _) in up.walk(kept, usize::MAX) {
-            useful.insert(id);
-        }
-        let (sources, arrivals, waits) = (Vec::new(), Vec::new(), vec![Vec::new(); up.size()]);
-        let mut bridge = Self { up, down, kept, useful, sources, arrivals, waits };
-        for id in kept.iter() {
-            bridge.add(id, down.of(id).iter().copied());
-        }
-        bridge.flush();
-        bridge
-    }
-
-    /// Makes `targets`, and all below them, wait for the kept node `source`.
-    pub(super) fn add(&mut self, source: Id, targets: impl Iterator<Item = Id>) {
-        let (bit, before) = (1 << self.sources.len(), self.arrivals.len());
-        for target in targets.filter(|target| self.useful.contains(*target)) {
-            if self.kept.contains(target) {
-                self.waits[target].push(source);
-            } else {
-                self.arrivals.push((target, bit));
-            }
-        }
-        if self.arrivals.len() > before {
-            self.sources.push(source);
-        }
-        if self.sources.len() == WIDTH {
-            self.flush();
-        }
-    }
-
-    /// Makes each node of `arrivals`, which must be ascending, wait for the sources in its mask.
-    pub(super) fn sweep(&mut self, sources: &[Id], arrivals: &[(Id, Mask)]) {
-        let (Some(&(start, _)), Some(&(mut end, _))) = (arrivals.first(), arrivals.last()) else {
-            return;
-        };
-        let mut arrivals = arrivals.iter().peekable();
+impl Sweeper<'_> {
+    /// `sources` are ascending.
+    fn sweep(&mut self, sources: &[Id]) {
+        let (Some(&start), Some(&(mut end))) = (sources.first(), sources.last()) else { return };
+        let mut own_bits = sources.iter().enumerate().peekable();
         let mut passed: Vec<(Mask, Mask)> = Vec::new();
         let mut id = start;
         while id <= end {
             let (mut reach, mut covered) = (0, 0);
-            while let Some((_, mask)) = arrivals.next_if(|(target, _)| *target == id) {
-                reach |= mask;
-            }
-            if self.useful.contains(id) {
+            let is_kept = self.kept.contains(id);
+            if is_kept || self.gaps.contains(id) {
                 for parent in self.up.of(id).iter().rev().take_while(|parent| **parent >= start) {
                     reach |= passed[parent - start].0;
                     covered |= passed[parent - start].1;
                 }
-                if self.kept.contains(id) {
-                    self.waits[id].extend(bits(reach & !covered).map(|bit| sources[bit]));
-                    covered = reach;
-                } else if reach != covered {
-                    end = self.down.of(id).last().map_or(end, |&last| last.max(end));
-                }
+            }
+            if is_kept {
+                self.waits[id].extend(bits(reach & !covered).map(|bit| sources[bit]));
+                covered = reach;
+                reach |=
+                    own_bits.next_if(|(_, source)| **source == id).map_or(0, |(bit, _)| 1 << bit);
+            }
+            if reach != covered {
+                end = self.down.of(id).last().map_or(end, |&last| last.max(end));
             }
             passed.push((reach, covered));
             id += 1;
         }
-    }
-
-    /// What each kept node waits for, in no order and perhaps with repeats.
-    pub(super) fn finish(mut self) -> Vec<Vec<Id>> {
-        self.flush();
-        self.waits
-    }
-
-    fn flush(&mut self) {
-        let sources = std::mem::take(&mut self.sources);
-        let mut arrivals = std::mem::take(&mut self.arrivals);
-        arrivals.sort_unstable();
-        self.sweep(&sources, &arrivals);
     }
 }

@@ -1,7 +1,7 @@
 //! A plan as a Mermaid flowchart.
 
 use super::Plan;
-use super::bridge::Bridge;
+use super::bridge::bridge;
 use crate::ResourceType;
 use crate::edges::Edges;
 use crate::set::Set;
@@ -32,7 +32,7 @@ impl Plan<'_> {
 
         let steps = self.steps.iter().enumerate();
         let up = Edges::new(steps.map(|(at, s)| s.after.iter().copied().filter(move |a| *a < at)));
-        let arrows = Edges::new(Bridge::new(&up, &up.reversed(), &drawn).finish());
+        let arrows = bridge(&up, &drawn);
         for to in drawn.iter() {
             lines.extend(arrows.of(to).iter().map(|from| format!("    n{from} --> n{to}")));
         }

@@ -6,7 +6,7 @@
 //! step skips those after it. For `a -> b -> c -> d` with `b` unselected and a test `t` of `a`:
 //!
 //! ```text
-//! a       t after a       c after a, t       d after c
+//! a       t after a       c after t       d after c
 //! ```
 //!
 //! Steps keep the graph's order, in which a test comes before all that it guards.
@@ -15,7 +15,7 @@ mod bridge;
 mod guard;
 mod mermaid;
 
-use self::bridge::Bridge;
+use self::bridge::bridge;
 use crate::set::Id;
 use crate::{Graph, Node, ResourceType, Selected, Selection};
 
@@ -53,11 +53,8 @@ impl<'a> Graph<'a> {
             }
         }
         let kept = self.set((0..selected.len()).filter(|&id| selected[id].is_some()));
-        let mut bridge = Bridge::new(&self.up, &self.down, &kept);
-        if tests_guard {
-            guard::add(self, &kept, &mut bridge);
-        }
-        let mut waits = bridge.finish();
+        let guarded = tests_guard.then(|| guard::with_tests(self, &kept));
+        let waits = bridge(guarded.as_ref().unwrap_or(&self.up), &kept);
 
         // A unit test comes before its model in a build, though the graph has it after.
         let precedes = |test: Id, model: Id| {
@@ -68,10 +65,8 @@ impl<'a> Graph<'a> {
         let mut places = vec![None; selected.len()];
         for id in kept.iter() {
             let (Some(one), None) = (selected[id], places[id]) else { continue };
-            let mut after = std::mem::take(&mut waits[id]);
-            after.retain_mut(|earlier| places[*earlier].map(|place| *earlier = place).is_some());
+            let mut after: Vec<_> = waits.of(id).iter().filter_map(|&id| places[id]).collect();
             after.sort_unstable();
-            after.dedup();
             let mut unit_tests = Vec::new();
             for &test in self.down.of(id).iter().filter(|test| precedes(**test, id)) {
                 places[test] = selected[test].map(|test| plan.push(test, after.clone()));
