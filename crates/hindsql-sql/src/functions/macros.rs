@@ -21,6 +21,7 @@ const RENAMES: &str = "
     ends_with suffix
     first_value first arbitrary
     from_json json_transform
+    geomean geometric_mean
     grouping grouping_id
     hex to_hex
     json_extract json_extract_path
@@ -83,6 +84,7 @@ const MACROS: &str = r##"
     encode(s) = "#bytes"(s)
     epoch(t) = date_part('epoch', t)
     from_base64(s) = decode(rtrim(s, '='), 'base64')
+    geomean(x) = exp(avg(ln(x)))
     hour(t) = date_part('hour', t)
     intdiv(a, b) = a // b
     isfinite(x) = abs(CAST(x AS DOUBLE)) < CAST('inf' AS DOUBLE)
@@ -110,6 +112,7 @@ const MACROS: &str = r##"
     list_mode(l) = "#list_mode"(l)
     list_position(l, x) = CAST(own.array_position(l, x) AS INTEGER)
     list_reverse_sort(l) = list_sort(l, 'DESC')
+    list_string_agg(l) = list_aggregate(l, 'string_agg')
     list_sum(l) = list_aggregate(l, 'sum')
     list_unique(l) = length(list_distinct(l))
     localtimestamp() = CAST(now() AS TIMESTAMP)
@@ -146,6 +149,7 @@ const MACROS: &str = r##"
     to_milliseconds(n) = INTERVAL (n) MILLISECOND
     to_minutes(n) = INTERVAL (n) MINUTE
     to_months(n) = INTERVAL (n) MONTH
+    to_quarters(n) = INTERVAL (n) QUARTER
     to_seconds(n) = INTERVAL (n) SECOND
     to_weeks(n) = INTERVAL (n) WEEK
     to_years(n) = INTERVAL (n) YEAR

@@ -99,6 +99,14 @@ pub(super) fn rewrite_expression(
                     Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
                     sides,
                 ) => align_compared(sides, columns)?,
+                // DataFusion's remainder of decimals would have only the divisor's digits.
+                (Modulo, operands)
+                    if operands
+                        .iter()
+                        .any(|each| each.get_type(columns).is_ok_and(|t| t.is_decimal())) =>
+                {
+                    align_branches(operands, columns)?
+                }
                 (Minus | Multiply | Modulo | BitwiseAnd | BitwiseOr | BitwiseShiftRight, operands) => {
                     align_arithmetic(operands, *op, columns)
                 }
@@ -135,11 +143,15 @@ pub(super) fn rewrite_expression(
                 true
             }
             Expr::ScalarFunction(call) if let Some(function) = Unifying::unwrap(&call.func) => {
-                return unifying::resolve(&function, std::mem::take(&mut call.args), columns).map(Transformed::yes);
+                let arguments = std::mem::take(&mut call.args);
+                return unifying::resolve(&function, arguments, columns).map(Transformed::yes);
             }
             Expr::ScalarFunction(call) => match (call.func.name(), &mut call.args[..]) {
                 ("concat_ws", parts) => parts.iter_mut().fold(false, as_text),
-                (name, [value]) if ON_DOUBLES.contains(&name) && matches!(value.get_type(columns), Ok(DataType::Float32)) => {
+                (name, [value])
+                    if ON_DOUBLES.contains(&name)
+                        && matches!(value.get_type(columns), Ok(DataType::Float32)) =>
+                {
                     *value = cast(std::mem::take(value), DataType::Float64);
                     true
                 }
