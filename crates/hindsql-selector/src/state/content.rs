@@ -158,7 +158,11 @@ impl Pair<'_> {
         }
         // The same text with the same result was only recorded differently.
         let key = key.replace("_hook", "-hook");
-        !rendered || self.differs("raw_code") || !alike(old.setting(&key), new.setting(&key))
+        let same_result = || match (old.setting(&key), new.setting(&key)) {
+            (Value::String(a), Value::String(b)) if key == "severity" => a.eq_ignore_ascii_case(b),
+            (a, b) => alike(a, b),
+        };
+        !rendered || self.differs("raw_code") || !same_result()
     }
 
     /// dbt has moved some properties of a source into its config. Where one side lacks them there,

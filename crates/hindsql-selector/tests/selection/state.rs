@@ -86,6 +86,14 @@ fn what_an_older_dbt_recorded_differently_is_no_change() {
     check(&new, &against(&old), &[("state:modified", "a")]);
     old.metadata.insert("dbt_version".into(), "1.7.4".into());
     check(&new, &against(&old), &[("state:modified", "")]);
+
+    let warns = |severity| {
+        let config = json!({"severity": severity});
+        manifest([node("test", "t", &[], json!({"config": config, "unrendered_config": config}))])
+    };
+    old.nodes = warns("WARN").nodes;
+    check(&warns("warn"), &against(&old), &[("state:modified", "")]);
+    check(&warns("error"), &against(&old), &[("state:modified", "t")]);
 }
 
 #[test]
