@@ -14,9 +14,10 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, ScalarValue, exec_datafusion_err, internal_err, plan_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, binary_expr,
+    ScalarUDFImpl, Signature, Volatility, binary_expr, lit,
 };
 use datafusion::physical_expr_common::datum::apply;
 use foldhash::quality::FixedState;
@@ -181,6 +182,14 @@ impl ScalarUDFImpl for Checked {
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
         let nullable = call.arg_fields.iter().any(|operand| operand.is_nullable());
         Ok(Arc::new(Field::new(self.name(), self.returns.clone(), nullable)))
+    }
+
+    // Beside a NULL, the other operand is not computed, and so cannot overflow.
+    fn simplify(&self, operands: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
+        Ok(match operands.iter().filter_map(Expr::as_literal).any(ScalarValue::is_null) {
+            true => ExprSimplifyResult::Simplified(lit(ScalarValue::try_from(&self.returns)?)),
+            false => ExprSimplifyResult::Original(operands),
+        })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

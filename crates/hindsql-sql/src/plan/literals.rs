@@ -71,12 +71,12 @@ impl VisitorMut for Wrapper {
                 let results = conditions.iter_mut().map(|each| &mut each.result);
                 results.chain(else_result.as_deref_mut()).for_each(wrap);
             }
-            // DataFusion answers `count(1)` from statistics only if it is a `BIGINT`.
+            // DataFusion knows `count(1)` and the place of `nth_value` only as a `BIGINT`.
             ast::Expr::Function(ast::Function {
                 name,
                 args: FunctionArguments::List(list),
                 ..
-            }) if !["count", "#sample"].contains(&last_name(name).as_str()) => {
+            }) if !["count", "nth_value", "#sample"].contains(&last_name(name).as_str()) => {
                 for argument in &mut list.args {
                     if let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = argument {
                         wrap(value);
