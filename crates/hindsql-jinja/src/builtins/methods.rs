@@ -30,6 +30,14 @@ pub(crate) fn invoke(state: &mut State, args: &[Value]) -> Result<Value, Error> 
     }
 }
 
+/// The subject of a slice. minijinja would slice an undefined one into an empty list, which prints.
+pub(crate) fn sliceable(state: &mut State, args: &[Value]) -> Result<Value, Error> {
+    match args {
+        [subject] if !subject.is_undefined() => Ok(subject.clone()),
+        _ => on_undefined(state).map(|_| "".into()),
+    }
+}
+
 /// Calls a method that the value itself does not know.
 pub(super) fn call(
     state: &mut State,

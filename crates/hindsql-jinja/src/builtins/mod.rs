@@ -12,7 +12,7 @@ mod text_filters;
 use minijinja::value::{Rest, ValueOrKwargs};
 use minijinja::{Environment, Error, State, Value};
 
-pub(crate) use self::methods::invoke;
+pub(crate) use self::methods::{invoke, sliceable};
 
 pub(crate) fn install(env: &mut Environment<'static>) {
     env.set_unknown_method_callback(methods::call);

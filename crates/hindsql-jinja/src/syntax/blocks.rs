@@ -1,6 +1,6 @@
 //! Splits a file into its macros, tests, snapshots and docs.
 //!
-//! A tag with a `-` mark owns the whitespace that it trims. So `a {%- docs d -%} b {% enddocs %} c`
+//! A statement with a `-` mark owns the whitespace it trims. So `a {%- docs d -%} b {% enddocs %} c`
 //! has the text ` {%- docs d -%} b {% enddocs %}` and the body `b `.
 
 use super::tags::{Tag, Tags, word};
@@ -129,7 +129,11 @@ pub fn blocks<'a>(text: &'a str, origin: &Origin) -> Result<Vec<Block<'a>>, Fail
 }
 
 fn end_of(tag: &Tag, text: &str) -> usize {
-    if tag.trims_after { text.len() - text[tag.end..].trim_start().len() } else { tag.end }
+    if tag.trims_after && tag.is_statement {
+        text.len() - text[tag.end..].trim_start().len()
+    } else {
+        tag.end
+    }
 }
 
 /// Counts lines up to offsets that only grow.

@@ -9,7 +9,7 @@ use minijinja::{Error, Value};
 use super::Lowering;
 use super::names::intern;
 use super::nodes::{Expr, Operation};
-use crate::builtins::{invoke, operators};
+use crate::builtins::{invoke, operators, sliceable};
 use crate::macros::Call;
 use crate::values::{compare, list};
 
@@ -36,8 +36,10 @@ impl Lowering<'_> {
                 Expr::GetItem(self.node_on(&get.expr, ast::GetItem { expr, subscript_expr }))
             }
             ast::Expr::Slice(slice) => {
+                let args = vec![CallArg::Pos(self.expression(&slice.expr)?)];
+                let subject = ast::Call { expr: self.operator(sliceable), args };
                 let node = ast::Slice {
-                    expr: self.expression(&slice.expr)?,
+                    expr: Expr::Call(self.node_on(&slice.expr, subject)),
                     start: self.optional(&slice.start)?,
                     stop: self.optional(&slice.stop)?,
                     step: self.optional(&slice.step)?,

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod expressions;
+mod lowering;
 mod names;
 mod nodes;
 mod respell;
@@ -9,5 +10,5 @@ mod statements;
 mod tags;
 
 pub use self::blocks::{Block, BlockKind, blocks};
+pub(crate) use self::lowering::Lowering;
 pub(crate) use self::respell::respell;
-pub(crate) use self::statements::Lowering;
