@@ -2,6 +2,7 @@
 #![expect(clippy::print_stderr, reason = "this is the part that talks to people")]
 
 mod output;
+mod project;
 mod running;
 mod shell;
 mod slt;
@@ -28,6 +29,7 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
   hindsql                                        Open the shell on a database in memory
   hindsql sql --db shop                          Open it on the database in the folder shop
   hindsql sql -c \"FROM 'orders.csv' LIMIT 5\"     Query a file
+  hindsql build --select tag:daily+              Build part of the dbt project in this folder
   source <(hindsql completions bash)             Complete these commands in bash"
 )]
 struct Arguments {
@@ -39,6 +41,8 @@ struct Arguments {
 enum Command {
     /// Run SQL given with -c, in a file, or on standard input; or open the shell
     Sql(sql::Arguments),
+    #[command(flatten)]
+    Project(Box<project::Command>),
     /// Run sqllogictest files, each on a new database
     Slt(slt::Arguments),
     /// Print the script that completes this command in a shell
@@ -62,6 +66,7 @@ fn run(command: Command) -> Result<ExitCode, Failure> {
         .build()?;
     let outcome = match command {
         Command::Sql(arguments) => runtime.block_on(sql::run(arguments)),
+        Command::Project(command) => project::run(*command, runtime.handle().clone()),
         Command::Slt(arguments) => runtime.block_on(slt::run(arguments)),
         Command::Completions { shell } => {
             let mut script = Vec::new();

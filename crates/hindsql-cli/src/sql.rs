@@ -10,7 +10,7 @@ use hindsql::{Database, Options};
 
 use crate::output::{Format, Printing};
 use crate::running::{report, run_script};
-use crate::{Failure, shell};
+use crate::{Failure, project, shell};
 
 const SHOWN_ROWS: usize = 40;
 
@@ -24,6 +24,15 @@ pub(crate) struct Arguments {
     /// The database's folder, created if missing [default: in memory]
     #[arg(long, value_name = "PATH")]
     db: Option<PathBuf>,
+    /// Use the database of the dbt project in this folder
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["db", "memory_limit"])]
+    project_dir: Option<PathBuf>,
+    /// The folder of that project's profiles.yml
+    #[arg(long, value_name = "PATH", requires = "project_dir")]
+    profiles_dir: Option<PathBuf>,
+    /// The target of that project's profile
+    #[arg(short, long, value_name = "NAME", requires = "project_dir")]
+    target: Option<String>,
     /// The statements to run
     #[arg(
         short = 'c',
@@ -71,6 +80,9 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
             return Err(format!("{} is not a folder on this machine", url.display()).into());
         }
         Some(folder) => Database::open(folder, options)?,
+        None if let Some(folder) = arguments.project_dir => {
+            project::database(folder, arguments.profiles_dir, arguments.target)?
+        }
         None => Database::in_memory(options)?,
     };
     let printing =

@@ -40,6 +40,7 @@ mod scope;
 mod syntax;
 mod template;
 mod values;
+mod written;
 
 pub use minijinja::value::{Enumerator, Kwargs, Object, ObjectRepr, ValueKind};
 pub use minijinja::{Error, ErrorKind, State, Value};
@@ -50,4 +51,5 @@ pub use crate::macros::{Call, Macro};
 pub use crate::modules::{date, datetime, modules};
 pub use crate::syntax::{Block, BlockKind, blocks};
 pub use crate::template::{Template, has_jinja};
-pub use crate::values::{decimal, dict, from_json, list, text, to_json};
+pub use crate::values::{decimal, dict, from_json, list, text, to_json, tuple};
+pub use crate::written::written_keywords;

@@ -44,7 +44,8 @@ pub(crate) fn check_bytes(count: usize) -> Result<usize, Error> {
     if count > MOST_BYTES { Err(too_long()) } else { Ok(count) }
 }
 
-pub(crate) fn tuple(items: Vec<Value>) -> Value {
+/// Python's tuple.
+pub fn tuple(items: Vec<Value>) -> Value {
     Tuple::new(items).into()
 }
 

@@ -135,7 +135,8 @@ impl Layout {
             (self.names.len(), std::mem::take(&mut records.records), None);
         rows.retain(|fields| {
             let extras = fields.end.min(fields.start + expected as u32)..fields.end;
-            if records.is_blank(fields.clone()) {
+            let is_kept = self.options.keeps_blank_rows && fields.len() == expected;
+            if !is_kept && records.is_blank(fields.clone()) {
                 // In a file of one column, `""` is a row.
                 return expected == 1
                     && fields.len() == 1

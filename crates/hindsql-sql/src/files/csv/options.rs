@@ -31,6 +31,7 @@ pub(super) struct CsvOptions {
     pub leaves_casts: bool,
     pub pads_rows: bool,
     pub skips_bad_rows: bool,
+    pub keeps_blank_rows: bool,
 }
 
 impl CsvOptions {
@@ -54,6 +55,7 @@ impl CsvOptions {
             names_all: !columns.is_empty(),
             types: given.types(&["types", "dtypes", "column_types"])?,
             leaves_casts: false,
+            keeps_blank_rows: given.flag(&["skip_blank_rows"])? == Some(false),
             pads_rows: given.flag(&["null_padding"])? == Some(true),
             skips_bad_rows: given.flag(&["ignore_errors"])? == Some(true),
         };

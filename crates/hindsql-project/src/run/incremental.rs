@@ -1,0 +1,349 @@
+//! Models that add to their table: `incremental` and `replacing`.
+//!
+//! The query runs once, into a temporary table. One statement then applies those rows, so that even
+//! `delete+insert` is one commit. A change of columns is committed before it.
+
+use hindsql::{Built, ColumnType, Kind};
+use hindsql_selector::Node;
+
+use super::job::Job;
+use super::staleness::Recipe;
+use crate::connection::Connection;
+use crate::context::cells;
+use crate::data;
+use crate::error::{Result, refuse};
+use crate::sql::{joined, quoted};
+
+const NEW_ROWS: &str = "temp.main.\"#new rows\"";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Strategy {
+    Append,
+    DeleteInsert,
+    Merge,
+    Replace,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum OnSchemaChange {
+    Ignore,
+    Fail,
+    AppendNew,
+    SyncAll,
+}
+
+/// An accumulating model's config, checked.
+pub(super) struct Rules {
+    strategy: Strategy,
+    /// Columns or expressions.
+    key: Vec<String>,
+    predicates: Vec<String>,
+    on_schema_change: OnSchemaChange,
+}
+
+impl Rules {
+    pub fn of(node: &Node) -> Result<Self> {
+        let either = |names: [&str; 2]| {
+            names
+                .map(|name| data::texts(node.setting(name)))
+                .into_iter()
+                .find(|found| !found.is_empty())
+        };
+        let is_replacing = node.setting("materialized") == "replacing";
+        let mut key =
+            either(["unique_key", if is_replacing { "order_by" } else { "" }]).unwrap_or_default();
+        // 'a, b' is a common way to write a list.
+        if let [lone] = &key[..]
+            && !lone.contains(['(', '\'', '['])
+        {
+            key = lone
+                .split(',')
+                .map(|part| part.trim().to_owned())
+                .filter(|part| !part.is_empty())
+                .collect();
+        }
+        let strategy = match node.setting("incremental_strategy").as_str().unwrap_or("default") {
+            _ if is_replacing && key.is_empty() => {
+                refuse!("a replacing model needs unique_key: the columns that identify a row")
+            }
+            _ if is_replacing => Strategy::Replace,
+            "append" => Strategy::Append,
+            "default" | "delete+insert" | "merge" if key.is_empty() => Strategy::Append,
+            "default" | "delete+insert" => Strategy::DeleteInsert,
+            "merge" => Strategy::Merge,
+            other => {
+                refuse!("incremental_strategy must be append, merge or delete+insert, not {other}")
+            }
+        };
+        let on_schema_change = match node.setting("on_schema_change").as_str().unwrap_or("ignore") {
+            "ignore" => OnSchemaChange::Ignore,
+            "fail" => OnSchemaChange::Fail,
+            "append_new_columns" => OnSchemaChange::AppendNew,
+            "sync_all_columns" => OnSchemaChange::SyncAll,
+            other => refuse!(
+                "on_schema_change must be ignore, fail, append_new_columns or sync_all_columns, not {other}"
+            ),
+        };
+        let unknown = [
+            "merge_clauses",
+            "merge_update_set_expressions",
+            "merge_on_using_columns",
+            "merge_returning_columns",
+        ];
+        if let Some(name) = unknown.into_iter().find(|name| data::is_true(node.setting(name))) {
+            refuse!("{name} is not supported");
+        }
+        if data::is_true(node.setting("merge_update_columns"))
+            && data::is_true(node.setting("merge_exclude_columns"))
+        {
+            refuse!("there are both merge_update_columns and merge_exclude_columns; keep one");
+        }
+        let predicates = either(["predicates", "incremental_predicates"]).unwrap_or_default();
+        Ok(Self { strategy, key, predicates, on_schema_change })
+    }
+
+    fn conditions(&self, on_keys: impl Iterator<Item = String>) -> String {
+        on_keys
+            .chain(self.predicates.iter().map(|predicate| format!("({predicate})")))
+            .collect::<Vec<_>>()
+            .join(" and ")
+    }
+}
+
+fn is_same(name: &str, other: &str) -> bool {
+    name.trim_matches('"').to_lowercase() == other.trim_matches('"').to_lowercase()
+}
+
+impl Job<'_> {
+    pub fn accumulate(&self, mut recipe: Recipe) -> Result<Built> {
+        let (rules, contract, target) = (Rules::of(self.node)?, self.contract()?, self.target());
+        let existing = self.existing.as_ref().filter(|_| self.adds);
+        let Some(existing) = existing else {
+            let (definition, engine) = match rules.strategy {
+                Strategy::Replace => ("", format!(" engine = {}", self.engine(&rules)?)),
+                _ => (contract.definition.as_str(), String::new()),
+            };
+            recipe.is_first = true;
+            return self.commit(
+                &format!(
+                    "create or replace table {target}{definition}{engine} as\n{}",
+                    contract.query
+                ),
+                &recipe,
+            );
+        };
+        self.check_kind(&rules, existing)?;
+        let count = self
+            .execute(&format!("create or replace temp table \"#new rows\" as\n{}", contract.query))?
+            .rows;
+        let columns = self.follow_columns(
+            &rules,
+            existing.columns(),
+            self.columns_of(&format!("from {NEW_ROWS}"))?,
+        )?;
+        recipe.repeats = self
+            .repeats(&rules, (count > 0).then_some(NEW_ROWS), &self.connection)?
+            .map(str::to_owned);
+        let names = joined(&columns, |name| quoted(name));
+        let statement = match rules.strategy {
+            Strategy::DeleteInsert if count > 0 => self.delete_insert(&rules, &columns),
+            Strategy::Merge if count > 0 => self.merge(&rules, &columns),
+            _ => format!("insert into {target} ({names}) select {names} from {NEW_ROWS}"),
+        };
+        self.commit(&statement, &recipe).map(|built| Built { rows: count, ..built })
+    }
+
+    fn engine(&self, rules: &Rules) -> Result<String> {
+        let [version, marker] =
+            ["version", "is_deleted"].map(|name| self.node.setting(name).as_str());
+        if version.is_none() && marker.is_some() {
+            refuse!("is_deleted needs a version column too");
+        }
+        Ok(format!(
+            "ReplacingMergeTree({}) order by ({})",
+            joined(version.into_iter().chain(marker), quoted),
+            rules.key.join(", ")
+        ))
+    }
+
+    /// Rows kept under one rule must not be merged under another.
+    fn check_kind(&self, rules: &Rules, existing: &hindsql::Relation) -> Result<()> {
+        let is_replacing = rules.strategy == Strategy::Replace;
+        let is_alike = existing.replacing.as_ref().map_or(!is_replacing, |engine| {
+            let bare = |parts: &[String]| parts.concat().replace([' ', '"'], "").to_lowercase();
+            let same_column = |stored: &Option<String>, name| {
+                is_same(
+                    stored.as_deref().unwrap_or(""),
+                    self.node.setting(name).as_str().unwrap_or(""),
+                )
+            };
+            is_replacing
+                && bare(&engine.key) == bare(&rules.key)
+                && same_column(&engine.version, "version")
+                && same_column(&engine.marker, "is_deleted")
+        });
+        if !is_alike {
+            let was = if existing.kind == Kind::Replacing {
+                "a replacing table with other rules"
+            } else {
+                "a plain table"
+            };
+            refuse!("{} is {was}; --full-refresh rebuilds it", self.name);
+        }
+        Ok(())
+    }
+
+    /// Why applying the rows of the table `rows` a second time would add some.
+    pub fn repeats(
+        &self,
+        rules: &Rules,
+        rows: Option<&str>,
+        connection: &Connection,
+    ) -> Result<Option<&'static str>> {
+        let has_condition = data::is_true(self.node.setting("merge_update_condition"));
+        Ok(match (rules.strategy, rows) {
+            (Strategy::Append, _) if rules.key.is_empty() => {
+                Some("it is incremental, with no unique_key")
+            }
+            (Strategy::Append, _) => Some("it appends"),
+            (Strategy::Replace, _) | (_, None) => None,
+            _ if !rules.predicates.is_empty() || has_condition => {
+                Some("its merge has conditions of its own")
+            }
+            (_, Some(rows)) => {
+                let is_null = rules
+                    .key
+                    .iter()
+                    .map(|part| format!("({part}) is null"))
+                    .collect::<Vec<_>>()
+                    .join(" or ");
+                let answer =
+                    connection.run(&format!("select count(*) > 0 from {rows} where {is_null}"))?;
+                let has_nulls = answer
+                    .batches
+                    .iter()
+                    .map(|batch| cells(batch.column(0)))
+                    .collect::<Result<Vec<_>>>()?;
+                has_nulls
+                    .concat()
+                    .iter()
+                    .any(|flag| flag.is_true())
+                    .then_some("its unique_key has NULLs, which match nothing")
+            }
+        })
+    }
+
+    /// Applies `on_schema_change`, and gives the names of the columns to write.
+    fn follow_columns(
+        &self,
+        rules: &Rules,
+        stored: Vec<ColumnType>,
+        new: Vec<ColumnType>,
+    ) -> Result<Vec<String>> {
+        let find = |among: &[ColumnType], column: &ColumnType| {
+            among.iter().position(|other| is_same(&other.name, &column.name))
+        };
+        let added: Vec<_> = new.iter().filter(|column| find(&stored, column).is_none()).collect();
+        let gone: Vec<_> = stored.iter().filter(|column| find(&new, column).is_none()).collect();
+        let retyped: Vec<_> = new
+            .iter()
+            .filter(|column| {
+                find(&stored, column).is_some_and(|at| stored[at].data_type != column.data_type)
+            })
+            .collect();
+        let listed = |what, columns: &[&ColumnType]| {
+            (!columns.is_empty())
+                .then(|| format!("{what}: {}", joined(columns, |column| column.name.clone())))
+        };
+        let differences: Vec<_> =
+            [listed("new", &added), listed("gone", &gone), listed("of another type", &retyped)]
+                .into_iter()
+                .flatten()
+                .collect();
+        let mut changes = Vec::new();
+        match rules.on_schema_change {
+            OnSchemaChange::Ignore if gone.is_empty() => {
+                return Ok(stored.iter().map(|column| column.name.clone()).collect());
+            }
+            OnSchemaChange::Ignore | OnSchemaChange::Fail if !differences.is_empty() => refuse!(
+                "the query's columns are not the table's ({}); set on_schema_change to append_new_columns or sync_all_columns, or use --full-refresh",
+                differences.join("; ")
+            ),
+            _ => {
+                changes.extend(added.iter().map(|column| {
+                    format!("add column {} {}", quoted(&column.name), column.data_type)
+                }))
+            }
+        }
+        if rules.on_schema_change == OnSchemaChange::SyncAll {
+            changes.extend(retyped.iter().map(|column| {
+                format!("alter column {} type {}", quoted(&column.name), column.data_type)
+            }));
+            changes
+                .extend(gone.iter().map(|column| format!("drop column {}", quoted(&column.name))));
+        }
+        if !changes.is_empty() {
+            self.execute(&format!("alter table {} {}", self.target(), changes.join(", ")))?;
+        }
+        Ok(new.iter().map(|column| column.name.clone()).collect())
+    }
+
+    /// The source has a row for each key, which deletes, and the new rows, which match nothing.
+    /// Its columns are renamed so that the names in a key or a predicate mean the table's.
+    fn delete_insert(&self, rules: &Rules, columns: &[String]) -> String {
+        let keys =
+            joined(rules.key.iter().enumerate(), |(at, part)| format!("({part}) as \"#key {at}\""));
+        let values = joined(columns.iter().enumerate(), |(at, name)| {
+            format!("{} as \"#{at}\"", quoted(name))
+        });
+        let on = rules.conditions(
+            rules.key.iter().enumerate().map(|(at, part)| format!("({part}) = \"#key {at}\"")),
+        );
+        format!(
+            "merge into {} as DBT_INCREMENTAL_TARGET using (select distinct {keys}, false as \"#is new\" from {NEW_ROWS} \
+             union all by name select {values}, true as \"#is new\" from {NEW_ROWS}) as changes on {on} \
+             when matched then delete when not matched and \"#is new\" then insert ({}) values ({})",
+            self.target(),
+            joined(columns, |name| quoted(name)),
+            joined(0..columns.len(), |at| format!("\"#{at}\"")),
+        )
+    }
+
+    fn merge(&self, rules: &Rules, columns: &[String]) -> String {
+        let [only, except] = ["merge_update_columns", "merge_exclude_columns"]
+            .map(|name| data::texts(self.node.setting(name)));
+        let is_among =
+            |names: &[String], name: &str| names.iter().any(|other| is_same(other, name));
+        let updated: Vec<_> = match only.is_empty() {
+            true => columns
+                .iter()
+                .filter(|name| !is_among(&except, name))
+                .map(|name| quoted(name))
+                .collect(),
+            false => only,
+        };
+        let when = |name| {
+            self.node
+                .setting(name)
+                .as_str()
+                .map(|condition| format!(" and ({condition})"))
+                .unwrap_or_default()
+        };
+        let on = rules.conditions(
+            rules
+                .key
+                .iter()
+                .map(|part| format!("DBT_INTERNAL_SOURCE.{part} = DBT_INTERNAL_DEST.{part}")),
+        );
+        format!(
+            "merge into {} as DBT_INTERNAL_DEST using {NEW_ROWS} as DBT_INTERNAL_SOURCE on {on} \
+             when matched{} then update set {} when not matched{} then insert ({}) values ({})",
+            self.target(),
+            when("merge_update_condition"),
+            joined(&updated, |name| format!("{name} = DBT_INTERNAL_SOURCE.{name}")),
+            when("merge_insert_condition"),
+            joined(columns, |name| quoted(name)),
+            joined(columns, |name| format!("DBT_INTERNAL_SOURCE.{}", quoted(name))),
+        )
+    }
+}
