@@ -2,28 +2,38 @@
 //!
 //! `object_store`'s own `LocalFileSystem` never syncs. Here a put writes a staging file, syncs it,
 //! gives it its name and syncs the folder, so a name never points at bytes that could be lost.
+//!
+//! It also hands every call to another thread, which takes longer than a small read does. Those are
+//! done here at once.
 
 use std::fmt::{self, Display};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path as FilePath, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream, StreamExt};
 use object_store::local::LocalFileSystem;
-use object_store::path::Path;
+use object_store::path::{Path, PathPart};
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload,
+    ObjectMeta, ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
+    Result,
 };
+use tempfile::NamedTempFile;
+use tokio::runtime::Handle;
 
 use crate::{Clock, SystemClock};
 
 /// A read this small costs less than handing it to another thread.
 const INLINE_BYTES: u64 = 1 << 20;
+
+/// So does listing a folder of this many files.
+const INLINE_FILES: usize = 32;
 
 /// Starts the name of a file that is still being written.
 pub(crate) const STAGING_PREFIX: &str = ".hindsql-staged-";
@@ -56,6 +66,51 @@ impl DurableFileSystem {
             .map_err(|cause| failed(file, cause))
     }
 
+    fn file(&self, path: &Path) -> PathBuf {
+        let mut file =
+            PathBuf::with_capacity(self.folder.as_os_str().len() + path.as_ref().len() + 1);
+        file.push(&self.folder);
+        file.push(path.as_ref());
+        file
+    }
+
+    /// `None` if the file is too large for that, or anything but its absence is amiss.
+    fn get_at_once(&self, path: &Path, options: &GetOptions) -> Option<Result<GetResult>> {
+        let mut file = match File::open(self.file(path)) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                return Some(Err(Error::NotFound { path: path.to_string(), source: cause.into() }));
+            }
+            opened => opened.ok()?,
+        };
+        let meta = described(path.clone(), &file.metadata().ok()?)?;
+        options.check_preconditions(&meta).ok()?;
+        let range =
+            options.range.as_ref().map_or(Ok(0..meta.size), |r| r.as_range(meta.size)).ok()?;
+        let length = if options.head { 0 } else { range.end - range.start };
+        let mut bytes = vec![0; Some(length).filter(|&length| length <= INLINE_BYTES)? as usize];
+        if range.start > 0 {
+            file.seek(SeekFrom::Start(range.start)).ok()?;
+        }
+        file.read_exact(&mut bytes).ok()?;
+        let payload = GetResultPayload::Stream(stream::iter([Ok(bytes.into())]).boxed());
+        Some(Ok(GetResult { payload, meta, range, attributes: Default::default() }))
+    }
+
+    /// `None` unless the folder is missing, or holds just a few files.
+    fn list_at_once(&self, folder: &Path) -> Option<Vec<ObjectMeta>> {
+        let entries: Vec<_> = match fs::read_dir(self.file(folder)) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Some(Vec::new()),
+            entries => entries.ok()?.take(INLINE_FILES + 1).collect(),
+        };
+        let describe = |entry: io::Result<fs::DirEntry>| {
+            let entry = entry.ok()?;
+            let name = entry.file_name();
+            let path = folder.clone().join(PathPart::parse(name.to_str()?).ok()?);
+            described(path, &entry.metadata().ok()?)
+        };
+        (entries.len() <= INLINE_FILES).then_some(entries)?.into_iter().map(describe).collect()
+    }
+
     fn unsupported<T>(&self, operation: &str) -> Result<T> {
         Err(Error::NotImplemented { operation: operation.into(), implementer: self.to_string() })
     }
@@ -66,33 +121,62 @@ fn failed(path: &FilePath, cause: io::Error) -> Error {
     Error::Generic { store: "file system", source: message.into() }
 }
 
+fn described(location: Path, file: &fs::Metadata) -> Option<ObjectMeta> {
+    let last_modified = file.modified().ok().filter(|_| file.is_file())?.into();
+    Some(ObjectMeta { location, last_modified, size: file.len(), e_tag: None, version: None })
+}
+
 fn sync_folder(folder: &FilePath) -> io::Result<()> {
     // Windows cannot open a folder as a file, and journals names without being asked.
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }
 
-fn create_folder(folder: &FilePath) -> io::Result<()> {
-    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
-    create_folder(parent)?;
-    match fs::create_dir(folder) {
-        Err(cause) if cause.kind() != ErrorKind::AlreadyExists => Err(cause),
-        _ if !folder.is_dir() => Err(ErrorKind::NotADirectory.into()),
-        _ => sync_folder(parent),
+/// Starts to sync `folder` on another thread. What this returns waits for that, or does it itself if
+/// no thread has started to.
+fn start_sync(folder: &FilePath) -> impl FnOnce() -> io::Result<()> + use<> {
+    let (folder, outcome) = (folder.to_owned(), Arc::new(OnceLock::new()));
+    let sync = move || outcome.get_or_init(|| sync_folder(&folder).map_err(Arc::new)).clone();
+    if let Ok(runtime) = Handle::try_current() {
+        runtime.spawn_blocking(sync.clone());
     }
+    move || sync().map_err(io::Error::other)
+}
+
+/// Makes `folder` if it is missing, and returns the folders that have gained an entry.
+fn make_folder(folder: &FilePath) -> io::Result<Vec<&FilePath>> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(Vec::new()) };
+    let mut changed = make_folder(parent)?;
+    match fs::create_dir(folder) {
+        Err(cause) if cause.kind() != ErrorKind::AlreadyExists => return Err(cause),
+        Err(_) if !folder.is_dir() => return Err(ErrorKind::NotADirectory.into()),
+        _ => changed.push(parent),
+    }
+    Ok(changed)
+}
+
+fn create_folder(folder: &FilePath) -> io::Result<()> {
+    make_folder(folder)?.into_iter().try_for_each(sync_folder)
 }
 
 /// Leaves only the name to be synced.
 fn write_and_name(file: &FilePath, payload: &PutPayload, overwrite: bool) -> io::Result<()> {
     let folder = file.parent().ok_or(ErrorKind::InvalidInput)?;
-    create_folder(folder)?;
+    // Each sync waits for the disk, so those of new folders run beside that of the file.
+    let syncs: Vec<_> = make_folder(folder)?.into_iter().map(start_sync).collect();
+    let staged = write_staged(folder, payload);
+    syncs.into_iter().try_for_each(|wait| wait())?;
+    if overwrite { staged?.persist(file) } else { staged?.persist_noclobber(file) }?;
+    Ok(())
+}
+
+fn write_staged(folder: &FilePath, payload: &PutPayload) -> io::Result<NamedTempFile> {
     // `File::create_new` keeps the usual permissions; tempfile's own would be owner-only.
     let mut staged = tempfile::Builder::new()
         .prefix(STAGING_PREFIX)
         .make_in(folder, |path| File::create_new(path))?;
     payload.iter().try_for_each(|bytes| staged.as_file_mut().write_all(bytes))?;
     staged.as_file().sync_all()?;
-    if overwrite { staged.persist(file) } else { staged.persist_noclobber(file) }?;
-    Ok(())
+    Ok(staged)
 }
 
 /// Gives the file `from` the second name `to`, or copies it where that cannot be done.
@@ -139,7 +223,7 @@ impl ObjectStore for DurableFileSystem {
             PutMode::Create => false,
             PutMode::Update(_) => return self.unsupported("a conditional update"),
         };
-        let (file, path) = (self.files.path_to_filesystem(path)?, path.to_string());
+        let (file, path) = (self.file(path), path.to_string());
         let put = move || match write_and_name(&file, &data, overwrite) {
             Ok(()) => match file.parent().map_or(Ok(()), sync_folder) {
                 Ok(()) => Ok(PutResult { e_tag: None, version: None }),
@@ -168,7 +252,10 @@ impl ObjectStore for DurableFileSystem {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        self.files.get_opts(path, options).await
+        match self.get_at_once(path, &options) {
+            Some(found) => found,
+            None => self.files.get_opts(path, options).await,
+        }
     }
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
@@ -177,7 +264,7 @@ impl ObjectStore for DurableFileSystem {
         {
             return self.files.get_ranges(path, ranges).await;
         }
-        let file = self.files.path_to_filesystem(path)?;
+        let file = self.file(path);
         read_ranges(&file, ranges).map_err(|cause| Error::Generic {
             store: "file system",
             source: format!("cannot read {}: {cause}", file.display()).into(),
@@ -192,7 +279,10 @@ impl ObjectStore for DurableFileSystem {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.files.list(prefix)
+        match prefix.and_then(|folder| self.list_at_once(folder)) {
+            Some(files) => stream::iter(files).map(Ok).boxed(),
+            None => self.files.list(prefix),
+        }
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
@@ -200,6 +290,6 @@ impl ObjectStore for DurableFileSystem {
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, _: CopyOptions) -> Result<()> {
-        link(self.files.path_to_filesystem(from)?, self.files.path_to_filesystem(to)?).await
+        link(self.file(from), self.file(to)).await
     }
 }

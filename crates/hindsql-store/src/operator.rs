@@ -13,6 +13,7 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -83,6 +84,9 @@ pub async fn physical_plan(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(WritePlanner)]);
     let (mut session, mut plan) = (Cow::Borrowed(session), session.optimize(plan)?);
+    if is_tiny(&plan) {
+        session.to_mut().config_mut().options_mut().execution.target_partitions = 1;
+    }
     // It is the root, or just below an `EXPLAIN`.
     let reads_in_order = |node: &LogicalPlan| match node {
         LogicalPlan::Extension(Extension { node }) => {
@@ -100,6 +104,28 @@ pub async fn physical_plan(
             false;
     }
     planner.create_physical_plan(&plan, &*session).await
+}
+
+/// Whether `plan` has so few rows that dealing them out to tasks would take longer than the work.
+fn is_tiny(plan: &LogicalPlan) -> bool {
+    const MOST_ROWS: usize = 1024;
+    let mut total = 0_usize;
+    let outcome = plan.apply_with_subqueries(|node| {
+        let rows = match node {
+            LogicalPlan::TableScan(scan) => {
+                let size = source_as_provider(&scan.source).ok().and_then(|rows| rows.statistics());
+                size.and_then(|size| size.num_rows.get_value().copied())
+            }
+            LogicalPlan::Values(values) => Some(values.values.len()),
+            // These make many rows of few.
+            LogicalPlan::Join(join) if join.on.is_empty() => None,
+            LogicalPlan::Unnest(_) | LogicalPlan::RecursiveQuery(_) => None,
+            _ => Some(0),
+        };
+        total = total.saturating_add(rows.unwrap_or(usize::MAX));
+        Ok(if total > MOST_ROWS { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    });
+    outcome.is_ok() && total <= MOST_ROWS
 }
 
 #[derive(Debug, Clone)]

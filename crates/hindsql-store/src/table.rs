@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 
 use crate::error::damaged;
 use crate::log::Log;
-use crate::{Storage, TableState};
+use crate::{Stamp, Storage, TableState};
 
 /// A table's folder, which need not hold a table yet. Clones share the last state read, and only
 /// they are equal.
@@ -26,7 +27,16 @@ struct Shared {
     storage: Storage,
     folder: Path,
     log: Log,
-    last_read: Mutex<Option<Arc<TableState>>>,
+    /// Where the log is on this machine, if it is.
+    local_log: Option<PathBuf>,
+    last_read: Mutex<LastRead>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct LastRead {
+    state: Option<Arc<TableState>>,
+    /// That of the log's folder, if `state` is the latest for as long as that stays the same.
+    stamp: Option<Stamp>,
 }
 
 impl PartialEq for Table {
@@ -47,13 +57,27 @@ impl Table {
     /// The table in `folder` of `storage`. Reads nothing yet.
     pub fn new(storage: Storage, folder: Path) -> Self {
         let log = Log::new(Arc::clone(&storage.store), &folder);
-        Self(Arc::new(Shared { storage, folder, log, last_read: Mutex::default() }))
+        let local_log = storage.folder.as_ref().map(|root| root.join(log.folder().as_ref()));
+        Self(Arc::new(Shared { storage, folder, log, local_log, last_read: Mutex::default() }))
     }
 
     /// The newest committed state, or `None` if nothing was ever committed here.
     pub async fn latest(&self) -> Result<Option<Arc<TableState>>> {
+        let folder = self.0.local_log.as_ref().and_then(|folder| folder.metadata().ok());
+        let (stamp, known) = (folder.as_ref().and_then(Stamp::of), self.0.last_read.lock().clone());
+        if stamp.is_some() && stamp == known.stamp {
+            return Ok(known.state);
+        }
+        let stamp = stamp.filter(|stamp| stamp.time_to_settle().is_zero());
+        // Boxed, so that the usual case above stays small.
+        let state = Box::pin(self.read_latest()).await?;
+        *self.0.last_read.lock() = LastRead { state: state.clone(), stamp };
+        Ok(state)
+    }
+
+    async fn read_latest(&self) -> Result<Option<Arc<TableState>>> {
         loop {
-            let known = self.0.last_read.lock().clone();
+            let known = self.0.last_read.lock().state.clone();
             let latest = match known {
                 Some(known) => self.0.log.catch_up(known).await?,
                 None => self.0.log.load_latest().await?.map(Arc::new),
@@ -81,7 +105,7 @@ impl Table {
     }
 
     pub(crate) fn remember(&self, state: Option<Arc<TableState>>) {
-        *self.0.last_read.lock() = state;
+        *self.0.last_read.lock() = LastRead { state, stamp: None };
     }
 
     pub(crate) fn log(&self) -> &Log {

@@ -10,10 +10,13 @@ use crate::Inputs;
 use crate::catalog::Catalog;
 use crate::error::ReadOnly;
 use crate::inputs::Patience;
+use crate::statements::ViewPlans;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Session {
     pub catalog: Catalog,
+    /// Shared by all the sessions of the database.
+    pub views: Arc<ViewPlans>,
     /// What its statements have read.
     pub inputs: Arc<Mutex<Inputs>>,
     /// Where relative paths start, if not at the working directory.
@@ -24,8 +27,8 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn first(catalog: Catalog) -> Self {
-        let (inputs, patience) = (Arc::default(), Patience::None);
-        Self { catalog, inputs, directory: None, is_read_only: false, patience }
+        let (views, inputs, patience) = (Arc::default(), Arc::default(), Patience::None);
+        Self { catalog, views, inputs, directory: None, is_read_only: false, patience }
     }
 
     /// Another, with no temporary tables and nothing read.

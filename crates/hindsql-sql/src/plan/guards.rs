@@ -8,9 +8,9 @@
 use std::sync::Arc;
 
 use datafusion::common::NullEquality;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Distinct, Join, JoinType, LogicalPlan};
+use datafusion::logical_expr::{Distinct, Expr, Join, JoinType, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
 use super::in_lists;
@@ -27,6 +27,8 @@ pub(crate) fn optimizer_rules() -> Vec<Rule> {
                 Arc::new(Guarded { rule, must_skip: holds_null_safe_inner_join })
             }
             "optimize_unions" => Arc::new(Guarded { rule, must_skip: unites_a_projected_union }),
+            // Only for speed: it spells out the name of every expression that it passes.
+            "rewrite_set_comparison" => Arc::new(Guarded { rule, must_skip: compares_no_set }),
             "simplify_expressions" => Arc::new(ListsApart(rule)),
             _ => rule,
         }
@@ -37,6 +39,19 @@ pub(crate) fn optimizer_rules() -> Vec<Rule> {
     rules.insert(at.unwrap_or(rules.len()), Arc::new(super::whole_days::WholeDays));
     rules.push(Arc::new(super::window_keys::WindowKeys));
     rules
+}
+
+fn has_expression(node: &LogicalPlan, test: fn(&Expr) -> bool) -> bool {
+    let mut found = false;
+    let searched = node.apply_expressions(|expression| {
+        found |= expression.exists(|part| Ok(test(part)))?;
+        Ok(TreeNodeRecursion::Continue)
+    });
+    found || searched.is_err()
+}
+
+fn compares_no_set(plan: &LogicalPlan) -> bool {
+    !any_node(plan, |node| has_expression(node, |part| matches!(part, Expr::SetComparison(_))))
 }
 
 fn is_null_safe(plan: &LogicalPlan) -> bool {
@@ -78,6 +93,11 @@ impl OptimizerRule for ListsApart {
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
+        let joins_conditions =
+            |part: &Expr| matches!(part, Expr::BinaryExpr(both) if both.op.is_logic_operator());
+        if !has_expression(&plan, joins_conditions) {
+            return self.0.rewrite(plan, config);
+        }
         in_lists::kept_apart(plan, |plan| self.0.rewrite(plan, config))
     }
 }

@@ -7,9 +7,11 @@
 //! 3. `spelling` gives every identifier one spelling, which makes names match in any case.
 //! 4. DataFusion plans the tree, through `context`, and `scopes` the parts that it cannot.
 //!    `domains` then makes UUIDs and Enums compare as such.
-//! 5. `coercion` puts in the casts where DataFusion's own would overflow or truncate, `row_order`
+//! 5. `aliases` drops layers that do nothing.
+//!    `coercion` puts in the casts where DataFusion's own would overflow or truncate, `row_order`
 //!    keeps the order of sorted subqueries, and `subqueries` become joins.
 
+mod aliases;
 mod branches;
 mod calls;
 mod changes;
@@ -197,7 +199,7 @@ impl FrontEnd<'_> {
     /// Step 5, and DataFusion's own type coercion.
     fn finish(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         self.session.analyzer().execute_and_check(
-            row_order::rewrite_plan(coercion::rewrite_plan(plan)?)?,
+            row_order::rewrite_plan(coercion::rewrite_plan(aliases::rewrite_plan(plan)?)?)?,
             self.session.config_options(),
             |_, _| {},
         )

@@ -57,6 +57,10 @@ impl Log {
         Self { store, folder: table.clone().join("_delta_log") }
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     fn path(&self, version: u64, extension: &str) -> Path {
         self.folder.clone().join(format!("{version:020}.{extension}"))
     }

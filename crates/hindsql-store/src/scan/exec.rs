@@ -91,7 +91,7 @@ impl ScanExec {
 
     /// How many rows the table has, whatever the filters.
     pub fn rows_in_table(&self) -> u64 {
-        self.reading.source.state.public_files().map(|file| file.live_rows()).sum()
+        self.reading.source.state.rows()
     }
 
     /// The [`Zones::span`] of one of the returned columns.

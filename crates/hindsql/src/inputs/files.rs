@@ -1,8 +1,7 @@
 //! The version of some files: a digest of their paths, sizes, times and inodes.
 //!
-//! It is taken before they are read. A file system dates writes by a clock that moves in ticks, so a
-//! second write in the tick of the first can leave all of that alone. Invariant: a digest is trusted
-//! only if the tick of the last change was over before the files were opened.
+//! Invariant: it is taken before they are read, and trusted only if each one's [`Stamp`] had settled
+//! by then.
 
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
@@ -10,18 +9,12 @@ use std::time::Duration;
 
 use datafusion::common::runtime::SpawnedTask;
 use hindsql_sql::files_matching;
-use hindsql_store::{Clock, SystemClock};
+use hindsql_store::Stamp;
 use md5::{Digest, Md5};
 
 use super::Inputs;
 
-const SECOND_NANOS: i128 = 1_000_000_000;
-/// Twice the longest tick of a kernel's clock.
-const TICK_NANOS: i128 = 20_000_000;
-/// That of a file system that keeps no fractions of a second.
-const COARSE_TICK_NANOS: i128 = 2 * SECOND_NANOS + TICK_NANOS;
-
-/// What to do about a file whose tick is not over.
+/// What to do about a file whose stamp has not settled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Patience {
     Wait,
@@ -29,40 +22,20 @@ pub(crate) enum Patience {
     None,
 }
 
-/// When its content or name last changed, when it claims to have, and which file it is.
-#[cfg(unix)]
-fn identity(file: &Metadata) -> Option<[i128; 3]> {
-    use std::os::unix::fs::MetadataExt;
-    let nanos = |seconds: i64, nanos: i64| i128::from(seconds) * SECOND_NANOS + i128::from(nanos);
-    let changed = nanos(file.ctime(), file.ctime_nsec());
-    Some([changed, nanos(file.mtime(), file.mtime_nsec()), file.ino().into()])
-}
-
-#[cfg(not(unix))]
-fn identity(file: &Metadata) -> Option<[i128; 3]> {
-    let nanos = |time: std::io::Result<std::time::SystemTime>| {
-        i128::try_from(time.ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos()).ok()
-    };
-    let modified = nanos(file.modified())?;
-    Some([modified, modified, nanos(file.created())?])
-}
-
-/// The digest, and when the last of the files' ticks ends. `None` if one is gone, or is a pipe or a
-/// device, whose times say nothing of what it will give.
-fn version(paths: &[PathBuf]) -> Option<(String, i128)> {
-    let (mut digest, mut settled) = (Md5::new(), 0);
+/// The digest, and how long it takes to settle. `None` if a file is gone, or is a pipe or a device,
+/// whose times say nothing of what it will give.
+fn version(paths: &[PathBuf]) -> Option<(String, Duration)> {
+    let (mut digest, mut left) = (Md5::new(), Duration::ZERO);
     for path in paths {
-        let file = fs::metadata(path).ok().filter(Metadata::is_file)?;
-        let [changed, modified, inode] = identity(&file)?;
+        let stamp = Stamp::of(&fs::metadata(path).ok().filter(Metadata::is_file)?)?;
         let path = path.as_os_str().as_encoded_bytes();
-        for number in [path.len() as i128, file.len().into(), changed, modified, inode] {
+        for number in stamp.numbers().into_iter().chain([path.len() as i128]) {
             digest.update(number.to_le_bytes());
         }
         digest.update(path);
-        let tick = if changed % SECOND_NANOS == 0 { COARSE_TICK_NANOS } else { TICK_NANOS };
-        settled = settled.max(changed + tick);
+        left = left.max(stamp.time_to_settle());
     }
-    Some((hex::encode(digest.finalize()), settled))
+    Some((hex::encode(digest.finalize()), left))
 }
 
 pub(super) fn still_match(directory: &str, pattern: &str, digest: &str) -> bool {
@@ -70,15 +43,12 @@ pub(super) fn still_match(directory: &str, pattern: &str, digest: &str) -> bool 
     paths.and_then(|paths| version(&paths)).is_some_and(|(now, _)| now == digest)
 }
 
-/// Says whether the time has come. One far ahead is by another machine's clock.
-async fn wait_until(nanos: i128, patience: Patience) -> bool {
-    // Not the database's clock, which a test may have replaced: the files are dated by this one.
-    let left = nanos - i128::from(SystemClock.now_micros()) * 1000;
-    let sleep = move || std::thread::sleep(Duration::from_nanos(left as u64));
-    left <= 0
+/// Says whether it did. A time longer than any tick means that another machine's clock is ahead.
+async fn wait(time: Duration, patience: Patience) -> bool {
+    time.is_zero()
         || patience == Patience::Wait
-            && left <= COARSE_TICK_NANOS
-            && SpawnedTask::spawn_blocking(sleep).join().await.is_ok()
+            && time <= Stamp::LONGEST_TICK
+            && SpawnedTask::spawn_blocking(move || std::thread::sleep(time)).join().await.is_ok()
 }
 
 impl Inputs {
@@ -91,7 +61,7 @@ impl Inputs {
         let mut inputs = Self::default();
         let directory = if Path::new(pattern).is_absolute() { Path::new("") } else { directory };
         match version(paths) {
-            Some((digest, settled)) if wait_until(settled, patience).await => {
+            Some((digest, left)) if wait(left, patience).await => {
                 inputs.add_digest(&directory.to_string_lossy(), pattern, &digest);
             }
             Some(_) => inputs.add_unknown(format!("{pattern} had only just been written")),

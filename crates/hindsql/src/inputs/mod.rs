@@ -9,7 +9,8 @@
 mod files;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use datafusion::error::Result;
 pub(crate) use files::Patience;
@@ -33,6 +34,9 @@ pub struct Inputs {
     /// The relations, and the schemas, that a name would have meant had they existed.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     absent: BTreeSet<(String, String, Option<String>)>,
+    /// The names that a temporary table would hide.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    unqualified: BTreeSet<String>,
     /// The digest of each pattern's files, by the directory that it is relative to, if any.
     #[serde(skip_serializing_if = "ByName::is_empty")]
     files: ByName<ByName<String>>,
@@ -107,6 +111,15 @@ impl Inputs {
         self.absent.insert((database, schema, Some(table.to_owned())));
     }
 
+    pub(crate) fn add_unqualified(&mut self, table: &str) {
+        self.unqualified.insert(table.to_owned());
+    }
+
+    /// Whether there is no file and nothing unknown.
+    pub(crate) fn are_only_tables(&self) -> bool {
+        self.files.is_empty() && self.unknown.is_none()
+    }
+
     fn add_version(&mut self, [database, schema, table]: [&String; 3], version: &str) {
         let schemas = self.tables.entry(database.clone()).or_default();
         let tables = schemas.entry(schema.clone()).or_default();
@@ -141,6 +154,7 @@ impl Inputs {
         other.versions().for_each(|(name, version)| self.add_version(name, version));
         other.patterns().for_each(|(at, pattern, digest)| self.add_digest(at, pattern, digest));
         self.absent.extend(other.absent.iter().cloned());
+        self.unqualified.extend(other.unqualified.iter().cloned());
     }
 
     /// Why `engine`, in `directory`, might answer differently.
@@ -148,7 +162,7 @@ impl Inputs {
         &self,
         catalog: &Catalog,
         engine: &Engine,
-        directory: impl FnOnce() -> Result<std::path::PathBuf>,
+        directory: impl FnOnce() -> Result<PathBuf>,
     ) -> Result<Option<String>> {
         let change = self.engine.as_ref().and_then(|then| then.change_to(engine));
         if let Some(change) = change.or(self.unknown.as_deref()) {
@@ -160,7 +174,16 @@ impl Inputs {
         {
             return Ok(Some(format!("it read its files in {then}")));
         }
-        if let Some(change) = self.first_change_of_names(catalog).await? {
+        let versions: Vec<_> = self.versions().collect();
+        for ([database, schema, table], version) in versions {
+            match find(catalog, [database, schema, table]).await? {
+                None => return Ok(Some(format!("{table} was dropped"))),
+                // A damaged log can leave a commit without its id.
+                Some(state) if !version.is_empty() && state.last_change() == version => {}
+                Some(_) => return Ok(Some(format!("{table} changed"))),
+            }
+        }
+        if let Some(change) = self.first_change_of_meaning(catalog).await? {
             return Ok(Some(change));
         }
         let mut patterns = self.patterns();
@@ -169,25 +192,19 @@ impl Inputs {
         Ok(changed.map(|(_, pattern, _)| format!("{pattern} changed")))
     }
 
-    async fn first_change_of_names(&self, catalog: &Catalog) -> Result<Option<String>> {
-        let find =
-            async |database: &str, schema: &str, table: &str| match catalog.database(database)? {
-                Some(root) => catalog.readable(&root.table_of(schema, table)?).await,
-                None => Ok(None),
-            };
-        let versions: Vec<_> = self.versions().collect();
-        for ([database, schema, table], version) in versions {
-            let change = match find(database, schema, table).await? {
-                None => "was dropped",
-                Some(state) if version.is_empty() || state.last_change() != version => "changed",
-                Some(_) if catalog.is_hidden(table).await? => "is now a temporary table",
-                Some(_) => continue,
-            };
-            return Ok(Some(format!("{table} {change}")));
+    /// The first name that would now stand for another relation.
+    pub(crate) async fn first_change_of_meaning(
+        &self,
+        catalog: &Catalog,
+    ) -> Result<Option<String>> {
+        for table in &self.unqualified {
+            if catalog.is_hidden(table).await? {
+                return Ok(Some(format!("{table} is now a temporary table")));
+            }
         }
         for (database, schema, table) in &self.absent {
             match (table, catalog.database(database)?) {
-                (Some(table), _) if find(database, schema, table).await?.is_some() => {
+                (Some(table), _) if find(catalog, [database, schema, table]).await?.is_some() => {
                     return Ok(Some(format!("{table} now means {schema}.{table}")));
                 }
                 (None, Some(root)) if root.has_schema(schema).await? => {
@@ -197,5 +214,15 @@ impl Inputs {
             }
         }
         Ok(None)
+    }
+}
+
+async fn find(
+    catalog: &Catalog,
+    [database, schema, table]: [&String; 3],
+) -> Result<Option<Arc<TableState>>> {
+    match catalog.database(database)? {
+        Some(root) => catalog.readable(&root.table_of(schema, table)?).await,
+        None => Ok(None),
     }
 }

@@ -13,6 +13,7 @@ mod rows;
 mod snapshots;
 mod tables;
 mod upkeep;
+mod views;
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -31,6 +32,7 @@ use hindsql_sql::{FrontEnd, SourceQuery, Statement, TableName, copy_to};
 use hindsql_store::{Build, StoredQuery, Table, TableState, execute_in_order, physical_plan};
 use parking_lot::Mutex;
 use relations::Relations;
+pub(crate) use views::ViewPlans;
 
 use crate::catalog::{Catalog, Entry, is_temporary};
 use crate::inputs::Engine;

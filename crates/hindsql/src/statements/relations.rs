@@ -17,11 +17,12 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use hindsql_replacing::Definition;
 use hindsql_snapshot::Snapshot;
-use hindsql_sql::{FrontEnd, Reading, TableName, parse_query};
+use hindsql_sql::{FrontEnd, Reading, TableName, answer_settings, parse_query};
 use hindsql_store::tasks::spawn;
 use hindsql_store::{Kind, StoredQuery, Table, TableScan, TableState};
 use parking_lot::Mutex;
 
+use super::views::{Planned, Source, ViewPlans};
 use crate::catalog::{Address, Catalog, DEFAULT_SCHEMA, Entry, is_temporary};
 use crate::inputs::Patience;
 use crate::session::Session;
@@ -34,6 +35,7 @@ const MAX_VIEW_DEPTH: usize = 100;
 pub(super) struct Relations {
     catalog: Catalog,
     session: Arc<SessionState>,
+    plans: Arc<ViewPlans>,
     pub patience: Patience,
     /// Each table as the statement first saw it; `None` if there was none.
     seen: Arc<Mutex<HashMap<Table, Option<Arc<TableState>>>>>,
@@ -47,11 +49,22 @@ pub(super) struct Relations {
 }
 
 /// What the queries planned so far read.
-#[derive(Default)]
-struct Reads {
-    inputs: Inputs,
-    tables: HashMap<Table, Arc<TableState>>,
+#[derive(Debug, Default)]
+pub(super) struct Reads {
+    pub inputs: Inputs,
+    pub tables: HashMap<Table, Arc<TableState>>,
     files: Vec<PathBuf>,
+    /// How deep the views among them are nested.
+    depth: usize,
+}
+
+impl Reads {
+    fn add_view(&mut self, view: &Self) {
+        self.inputs.merge(&view.inputs);
+        self.tables.extend(view.tables.clone());
+        self.files.extend_from_slice(&view.files);
+        self.depth = self.depth.max(view.depth + 1);
+    }
 }
 
 impl Relations {
@@ -59,6 +72,7 @@ impl Relations {
         Self {
             catalog: owner.catalog.clone(),
             session: Arc::new(session),
+            plans: Arc::clone(&owner.views),
             patience: owner.patience,
             seen: Arc::default(),
             reads: Arc::default(),
@@ -102,7 +116,11 @@ impl Relations {
                 self.reads.lock().inputs.add_absent(at_home, &name.table);
             }
         }
-        self.catalog.resolve(name).await
+        let address = self.catalog.resolve(name).await?;
+        if name.schema.is_none() && !is_temporary(&address.table) {
+            self.reads.lock().inputs.add_unqualified(&name.table);
+        }
+        Ok(address)
     }
 
     /// What `name` stands for, which the statement thereby reads.
@@ -130,8 +148,9 @@ impl Relations {
 
     /// What the queries planned so far read.
     pub fn read(&self) -> Vec<Entry> {
-        let tables = self.reads.lock().tables.clone();
-        tables.into_iter().map(|(table, state)| Entry { table, state }).collect()
+        let reads = self.reads.lock();
+        let tables = reads.tables.iter();
+        tables.map(|(table, state)| Entry { table: table.clone(), state: state.clone() }).collect()
     }
 
     /// Adds the statement's Parquet files to an error in decoding one, which DataFusion does not name.
@@ -190,8 +209,39 @@ impl Relations {
                 "views are nested more than {MAX_VIEW_DEPTH} deep; make a table of one of them"
             );
         }
+        let (schema, settings) = (view.schema.clone(), answer_settings(&self.session));
+        let source = Source { query, schema, settings, is_final: self.is_final };
+        if let Some(known) = self.plans.get(&view.table, &source)
+            && inner.would_read(&known.reads).await?
+        {
+            self.reads.lock().add_view(&known.reads);
+            return Ok(known.plan.clone());
+        }
+
+        let (reads, query) = (Arc::<Mutex<Reads>>::default(), source.query.clone());
+        inner.reads = Arc::clone(&reads);
+        let planning = async move { inner.plan_stored(&query).await };
         // On a task of its own, so that a chain of views does not pile up on one stack.
-        spawn(async move { inner.plan_stored(&query).await }).await
+        let plan = if self.views.is_empty() { planning.await } else { spawn(planning).await };
+        let reads = std::mem::take(&mut *reads.lock());
+        self.reads.lock().add_view(&reads);
+        let plan = plan?;
+        self.plans.offer(&view.table, Planned { source, plan: plan.clone(), reads });
+        Ok(plan)
+    }
+
+    /// Whether planning the innermost view here would succeed, and come to the same `reads`.
+    async fn would_read(&self, reads: &Reads) -> Result<bool> {
+        for (table, then) in &reads.tables {
+            let now = self.state_of(table).await?;
+            if self.views.contains(table)
+                || now.is_none_or(|now| now.last_commit() != then.last_commit())
+            {
+                return Ok(false);
+            }
+        }
+        Ok(self.views.len() + reads.depth <= MAX_VIEW_DEPTH
+            && reads.inputs.first_change_of_meaning(&self.catalog).await?.is_none())
     }
 }
 
