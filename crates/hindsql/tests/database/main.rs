@@ -5,16 +5,20 @@
     reason = "helpers fail as the tests that call them do"
 )]
 
+mod builds;
 mod cloning;
 mod errors;
 mod everyday_files;
 mod files;
 mod fuzz;
+mod inputs;
 mod plans;
 mod racing;
 mod replacing;
 mod replacing_model;
 mod saved_files;
+mod sessions;
+mod siblings;
 mod snapshot_model;
 mod spilling;
 mod storage;

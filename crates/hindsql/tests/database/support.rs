@@ -1,8 +1,9 @@
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use futures::{StreamExt, TryStreamExt};
-use hindsql::{Clock, Database, Options, Storage, text};
+use hindsql::{Clock, Database, Options, Storage, TableName, text};
 
 pub const DAY: i64 = 86_400_000_000;
 
@@ -32,6 +33,18 @@ pub fn test_storage() -> (Storage, Arc<TestClock>) {
 /// A handle that shares nothing with earlier ones, as a new process's would.
 pub fn open(storage: &Storage) -> Database {
     Database::with_storage("test", storage.clone(), Options::default()).unwrap()
+}
+
+/// The database in `folder`, whose relative paths start beside it.
+pub fn open_folder(folder: &Path) -> Database {
+    let database = Database::open(folder, Options::default()).unwrap();
+    database.in_directory(folder.parent().unwrap().to_owned())
+}
+
+/// A name whose parts hold no dots.
+pub fn name(parts: &str) -> TableName {
+    let mut parts = parts.rsplit('.').map(str::to_owned);
+    TableName { table: parts.next().unwrap(), schema: parts.next(), database: parts.next() }
 }
 
 /// The rows of the last statement as lines of CSV, or the error.
