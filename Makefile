@@ -4,6 +4,8 @@ INTEROP := $(TARGET)/python-interop
 PEERS := $(TARGET)/python-peers
 BENCH := $(PEERS)/bin/python -B
 BENCH_FLAGS = --work $(TARGET)/bench --hindsql $(TARGET)/release/hindsql
+DEMO := $(TARGET)/demo
+IN_DEMO := @cargo run --quiet --locked --bin hindsql --
 SQLITE_RATES := slt --set integer_division=true --set default_null_order=nulls_first_on_asc_last_on_desc \
 	--rates sqllogic/rates.txt
 SAMPLE := select1.test evidence/in1.test evidence/in2.test random/aggregates/slt_good_129.test
@@ -12,6 +14,15 @@ SAMPLE := select1.test evidence/in1.test evidence/in2.test random/aggregates/slt
 
 demo:
 	cargo run --locked --bin hindsql -- sql -f data/demo.sql
+	rm -rf $(DEMO) && cp -R data/shop $(DEMO) && rm -rf $(DEMO)/shop.hindsql
+	@printf '\n== The sample project: a first build\n'
+	$(IN_DEMO) build --project-dir $(DEMO)
+	@printf '\n== Nothing has changed\n'
+	$(IN_DEMO) build --project-dir $(DEMO)
+	@printf '\n== A day of orders arrives: the weekly side is left alone\n'
+	cp data/orders_day3.csv $(DEMO)/raw/orders/2026-01-11.csv
+	$(IN_DEMO) build --project-dir $(DEMO)
+	$(IN_DEMO) sql --project-dir $(DEMO) -c "FROM dev.revenue_by_plan ORDER BY plan"
 
 test:
 	cargo test --locked --workspace
@@ -53,6 +64,8 @@ bench: $(PEERS)/ready
 	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --shape wide --rows 2000000 --batch-rows 10000
 	$(BENCH) bench/replacing_stream.py $(BENCH_FLAGS)
 	$(BENCH) bench/queries.py $(BENCH_FLAGS)
+	$(BENCH) bench/project.py $(BENCH_FLAGS) --build
+	$(BENCH) bench/project.py $(BENCH_FLAGS) --build --alone --models 20000
 
 $(INTEROP)/ready: interop/requirements.txt
 	python3 -m venv $(INTEROP)

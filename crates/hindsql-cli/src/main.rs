@@ -79,8 +79,24 @@ fn run(command: Command) -> Result<ExitCode, Failure> {
     outcome
 }
 
+fn arguments() -> Arguments {
+    let (mut words, env) = (std::env::args_os(), project::environment());
+    let (program, commands) =
+        (words.next(), project::Command::augment_subcommands(clap::Command::new("hindsql")));
+    let words = program.into_iter().chain(project::respelt(words.collect(), &commands, &env));
+    Arguments::try_parse_from(words).unwrap_or_else(|mistake| {
+        // It quotes the value that it could not read.
+        let hidden = hindsql_project::hide_secrets(&mistake.to_string(), &env);
+        if hidden == mistake.to_string() || !mistake.use_stderr() {
+            mistake.exit();
+        }
+        eprint!("{hidden}");
+        std::process::exit(mistake.exit_code())
+    })
+}
+
 fn main() -> ExitCode {
-    let command = Arguments::parse().command.unwrap_or(Command::Sql(sql::Arguments::default()));
+    let command = arguments().command.unwrap_or(Command::Sql(sql::Arguments::default()));
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| run(command));
     match thread
         .map_err(Failure::from)

@@ -1,6 +1,7 @@
 //! The command as people run it, and every file in `sqllogic/` through it.
 #![expect(clippy::unwrap_used, reason = "helpers fail as the tests that call them do")]
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::process::{Command, Stdio};
 
 struct Outcome {
     succeeded: bool,
+    code: Option<i32>,
     stdout: String,
     stderr: String,
 }
@@ -26,6 +28,7 @@ fn hindsql(directory: &Path, arguments: &[&str], stdin: &str) -> Outcome {
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Outcome {
         succeeded: output.status.success(),
+        code: output.status.code(),
         stdout: text(output.stdout),
         stderr: text(output.stderr),
     }
@@ -210,4 +213,78 @@ fn the_demo_keeps_a_history_and_counts_each_order_once() {
     let outcome = hindsql(&repository(), &["sql", "--format", "csv", "-f", "data/demo.sql"], "");
     assert!(outcome.stdout.contains("\n0,0,1,4\n"), "{}{}", outcome.stdout, outcome.stderr);
     assert!(outcome.stdout.ends_with("\n10000,10000,12000\n"), "{}", outcome.stdout);
+}
+
+/// A copy of the sample project.
+fn shop() -> tempfile::TempDir {
+    let (folder, sample) = (tempfile::tempdir().unwrap(), repository().join("data/shop"));
+    for file in files_under(&sample) {
+        let path = file.strip_prefix(&sample).unwrap();
+        if !path.starts_with("target") && !path.starts_with("shop.hindsql") {
+            fs::create_dir_all(folder.path().join(path).parent().unwrap()).unwrap();
+            fs::copy(&file, folder.path().join(path)).unwrap();
+        }
+    }
+    folder
+}
+
+#[test]
+fn the_sample_project_rebuilds_only_what_a_day_of_orders_reaches() {
+    let shop = shop();
+    let command = |line: &str| {
+        let outcome = hindsql(shop.path(), &line.split(' ').collect::<Vec<_>>(), "");
+        assert!(outcome.succeeded, "{line}: {}", outcome.stderr);
+        outcome
+    };
+    let first = command("build");
+    assert!(first.stdout.is_empty() && first.stderr.contains("PASS=10 WARN=0 ERROR=0"));
+    assert!(command("build").stderr.contains("(10 unchanged"));
+    assert_eq!(command("build --quiet").stderr, "");
+
+    let day = repository().join("data/orders_day3.csv");
+    fs::copy(day, shop.path().join("raw/orders/2026-01-11.csv")).unwrap();
+    assert_eq!(
+        command("plan -s stg_orders customers_history")
+            .stdout
+            .lines()
+            .map(|line| &line[..4])
+            .collect::<BTreeSet<_>>(),
+        BTreeSet::from(["run ", "skip"])
+    );
+    assert!(command("plan --output mermaid").stdout.starts_with("flowchart"));
+    assert!(command("build").stderr.contains("(5 unchanged"));
+    assert_eq!(
+        command("show -s revenue_by_plan --output json --limit -1").stdout.matches("cents").count(),
+        2
+    );
+    let query = "SELECT sum(cents) AS cents FROM dev.revenue_by_plan";
+    let arguments = ["sql", "--project-dir", ".", "--format", "csv", "-c", query];
+    assert_eq!(hindsql(shop.path(), &arguments, "").stdout, "cents\n14100\n");
+    assert_eq!(
+        command("ls -s tag:weekly+ --resource-type model --output name").stdout,
+        "customers\nrevenue_by_plan\n"
+    );
+    assert!(command("compile -s big_orders").stdout.ends_with("where cents >= 5000\n"));
+}
+
+#[test]
+fn a_project_s_exit_codes_are_dbt_s() {
+    let shop = shop();
+    let code = |line: &str| hindsql(shop.path(), &line.split(' ').collect::<Vec<_>>(), "").code;
+    assert_eq!(code("build -s nothing"), Some(0));
+    assert_eq!(code("run -s big_orders"), Some(1));
+    assert_eq!(code("retry"), Some(1));
+    assert_eq!(code("build -s nomethod:x"), Some(2));
+    assert_eq!(code("run-operation nothing"), Some(2));
+    assert_eq!(code("-q --no-use-colors source freshness --log-level debug -o f.json"), Some(0));
+    assert!(shop.path().join("f.json").is_file());
+
+    let with_target = |flags: &[&str], target| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hindsql"));
+        command.arg("parse").args(flags).env("DBT_ENGINE_TARGET", target).current_dir(shop.path());
+        command.output().unwrap().status.code()
+    };
+    assert_eq!(with_target(&[], "nothing"), Some(2));
+    assert_eq!(with_target(&[], ""), Some(0));
+    assert_eq!(with_target(&["-t", "prod"], "nothing"), Some(0));
 }

@@ -14,9 +14,10 @@ use crate::load::Contents;
 use crate::settings::Settings;
 use crate::{DBT_VERSION, Outcome, Status, data, files};
 
+const OUR_VERSION: &str = "hindsql_version";
 const MANIFEST: &str = "manifest.json";
 pub(crate) const RUN_RESULTS: &str = "run_results.json";
-const SOURCES: &str = "sources.json";
+pub(crate) const SOURCES: &str = "sources.json";
 
 /// What `--state` and `--defer-state` hold. It is all read before anything is written.
 #[derive(Debug, Default)]
@@ -81,6 +82,48 @@ impl Earlier {
         Ok(earlier)
     }
 
+    /// Where dbt's manifest has its own rewriting of what we keep as written, takes ours in its
+    /// place: in a `config()` that is the same text, and in the definitions of the semantic layer.
+    pub fn overlook_rewriting(&mut self, current: &Manifest) {
+        let is_dbt_s = |state: &&mut Manifest| {
+            state.metadata.get("env").is_none_or(|env| env[OUR_VERSION].is_null())
+        };
+        let Some(state) = self.manifest.as_mut().filter(is_dbt_s) else { return };
+        for node in state.nodes.values_mut() {
+            let Some(now) = current
+                .get(&node.unique_id)
+                .filter(|now| now.text("raw_code") == node.text("raw_code"))
+            else {
+                continue;
+            };
+            // A condition or a filter is kept as Python prints its syntax tree.
+            let is_tree = |value: &Value| {
+                ["ctx='load'", "Const(value="].iter().any(|mark| value.to_string().contains(mark))
+            };
+            for (name, value) in
+                node.unrendered_config.iter_mut().filter(|(_, value)| is_tree(value))
+            {
+                *value = now.unrendered_config.get(name).cloned().unwrap_or_default();
+            }
+        }
+        for node in [&mut state.metrics, &mut state.semantic_models, &mut state.saved_queries]
+            .into_iter()
+            .flat_map(IndexMap::values_mut)
+        {
+            if let Some(now) = current.get(&node.unique_id) {
+                let description = node.detail("description").clone();
+                (node.details, node.depends_on, node.config) =
+                    (now.details.clone(), now.depends_on.clone(), now.config.clone());
+                node.details.extend(
+                    description
+                        .as_str()
+                        .filter(|_| now.text("description") != Some(""))
+                        .map(|text| ("description".to_owned(), text.into())),
+                );
+            }
+        }
+    }
+
     /// The project as it is built elsewhere, for `--defer` and `clone`.
     pub fn elsewhere(&self, asker: &str) -> Result<&Manifest> {
         let manifest = self.defer_manifest.as_ref().or(self.manifest.as_ref());
@@ -97,7 +140,7 @@ fn metadata(settings: &Settings, schema: &str) -> Fields {
         "generated_at": data::iso_time(now_micros()),
         "invocation_id": settings.basics.id,
         "invocation_started_at": data::iso_time(settings.basics.started),
-        "env": {"hindsql_version": env!("CARGO_PKG_VERSION")},
+        "env": {OUR_VERSION: env!("CARGO_PKG_VERSION")},
     }))
 }
 
@@ -167,11 +210,15 @@ pub(crate) fn write_manifest(settings: &Settings, contents: &Contents) -> Result
 /// The fields that both kinds of result have.
 fn timed(outcome: &Outcome) -> Fields {
     let ended = outcome.started + (outcome.seconds * 1e6) as i64;
+    let rendered = outcome.rendered.unwrap_or(outcome.started);
+    let timing = [("compile", outcome.started, rendered), ("execute", rendered, ended)].map(|(name, start, end)| {
+json!({"name": name, "started_at": data::iso_time(start), "completed_at": data::iso_time(end)})
+});
     let code = if outcome.is_unchanged { "UNCHANGED" } else { "OK" };
     data::fields(json!({
         "unique_id": outcome.unique_id,
         "status": outcome.status.name(),
-        "timing": [{"name": "execute", "started_at": data::iso_time(outcome.started), "completed_at": data::iso_time(ended)}],
+        "timing": timing,
         "thread_id": outcome.thread,
         "execution_time": outcome.seconds,
         "adapter_response": {"_message": code, "code": code, "rows_affected": outcome.rows, "reason": outcome.reason},
@@ -185,6 +232,11 @@ pub(crate) fn result(outcome: &Outcome) -> Fields {
         "compiled_code": outcome.compiled, "relation_name": outcome.relation, "batch_results": null,
     })));
     fields
+}
+
+/// So that a run which is killed does not leave the one before it to be retried.
+pub(crate) fn forget_results(settings: &Settings) {
+    drop(std::fs::remove_file(settings.target_folder().join(RUN_RESULTS)));
 }
 
 pub(crate) fn write_results(

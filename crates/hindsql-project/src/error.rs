@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Stands for the file of the built-in macros, which users cannot open.
 pub(crate) const BUILT_IN: &str = "(built in)";
-const EXCERPT_CHARACTERS: usize = 200;
+const QUOTED_LINE_BYTES: usize = 300;
 
 /// A failure, worded to name its cause and its place.
 #[derive(Debug, Clone)]
@@ -32,9 +32,13 @@ impl Error {
     /// The database's error in `sql`, with the line that it is about.
     pub(crate) fn in_sql(cause: &hindsql::Error, sql: &str) -> Self {
         let line = cause.place().and_then(|place| sql.lines().nth(place.line - 1));
-        let excerpt = line.map(|line| line.trim().chars().take(EXCERPT_CHARACTERS));
-        Self::new(excerpt.map_or(cause.to_string(), |excerpt| {
-            format!("{cause}\n  in: {}", String::from_iter(excerpt))
+        // A line that was cut short might end in part of a secret, which nothing could then hide.
+        let line = line.map(str::trim).filter(|line| line.len() <= QUOTED_LINE_BYTES);
+        Self::new(line.map_or(cause.to_string(), |line| {
+            format!(
+                "{cause}
+  in: {line}"
+            )
         }))
     }
 
@@ -75,7 +79,8 @@ impl fmt::Display for Place<'_> {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut places = self.trace.iter().filter(|place| &*place.file != BUILT_IN).map(Place);
+        let mut places =
+            self.trace.iter().filter(|place| ![BUILT_IN, ""].contains(&&*place.file)).map(Place);
         if let Some(first) = places.next() {
             write!(f, "{first}: ")?;
         }

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use clap::builder::BoolishValueParser;
 use hindsql_selector::{Fields, ResourceType};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,28 +14,28 @@ use crate::yaml::Yaml;
 #[serde(default)]
 pub struct ProjectFlags {
     /// The folder of dbt_project.yml [default: this one, or the nearest above]
-    #[arg(long, env = "DBT_PROJECT_DIR", value_name = "PATH", hide_env_values = true)]
+    #[arg(long, value_name = "PATH")]
     pub project_dir: Option<PathBuf>,
     /// The folder of profiles.yml [default: the project's, this one, or ~/.dbt]
-    #[arg(long, env = "DBT_PROFILES_DIR", value_name = "PATH", hide_env_values = true)]
+    #[arg(long, value_name = "PATH")]
     pub profiles_dir: Option<PathBuf>,
     /// The profile to use in place of the project's
-    #[arg(long, env = "DBT_PROFILE", value_name = "NAME", hide_env_values = true)]
+    #[arg(long, value_name = "NAME")]
     pub profile: Option<String>,
     /// The profile's target to use
-    #[arg(short, long, env = "DBT_TARGET", value_name = "NAME", hide_env_values = true)]
+    #[arg(short, long, value_name = "NAME")]
     pub target: Option<String>,
     /// Variables, as YAML: '{day: 2026-01-10}'
     #[arg(long, value_name = "YAML", value_parser = mapping)]
     pub vars: Option<Fields>,
     /// Where artifacts and compiled SQL go [default: target]
-    #[arg(long, env = "DBT_TARGET_PATH", value_name = "PATH", hide_env_values = true)]
+    #[arg(long, value_name = "PATH")]
     pub target_path: Option<PathBuf>,
     /// Print only results and errors
-    #[arg(short, long, env = "DBT_QUIET", value_parser = BoolishValueParser::new())]
+    #[arg(short, long)]
     pub quiet: bool,
     /// Treat warnings as errors
-    #[arg(long, env = "DBT_WARN_ERROR", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub warn_error: bool,
 }
 
@@ -63,13 +62,12 @@ pub struct SelectFlags {
     /// Which tests of the selected nodes come with them [default: eager]
     #[arg(
         long,
-        env = "DBT_INDIRECT_SELECTION",
         value_name = "MODE",
         value_parser = ["eager", "cautious", "buildable", "empty"]
     )]
     pub indirect_selection: Option<String>,
     /// The artifacts of an earlier run, ours or dbt's, for state:, result: and source_status:
-    #[arg(long, env = "DBT_STATE", value_name = "PATH", hide_env_values = true)]
+    #[arg(long, value_name = "PATH")]
     pub state: Option<PathBuf>,
 }
 
@@ -85,28 +83,28 @@ pub struct RunFlags {
     #[arg(long)]
     pub force: bool,
     /// Rebuild incremental and replacing models from nothing. Snapshots are kept
-    #[arg(short, long, env = "DBT_FULL_REFRESH", value_parser = BoolishValueParser::new())]
+    #[arg(short, long)]
     pub full_refresh: bool,
     /// Start nothing after the first failure
-    #[arg(short = 'x', long, env = "DBT_FAIL_FAST", value_parser = BoolishValueParser::new())]
+    #[arg(short = 'x', long)]
     pub fail_fast: bool,
     /// Read parents that are not built here from where --state has them
-    #[arg(long, env = "DBT_DEFER", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub defer: bool,
     /// The artifacts to defer to, in place of --state
-    #[arg(long, env = "DBT_DEFER_STATE", value_name = "PATH", hide_env_values = true)]
+    #[arg(long, value_name = "PATH")]
     pub defer_state: Option<PathBuf>,
     /// Defer unselected parents even if they are built here
-    #[arg(long, env = "DBT_FAVOR_STATE", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub favor_state: bool,
     /// Try the SQL on no rows. Stored rows are never replaced
-    #[arg(long, env = "DBT_EMPTY", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub empty: bool,
     /// Try the SQL on a stretch of event_time: '3 days', or '{start: 2026-01-01, end: 2026-02-01}'
     #[arg(long, value_name = "STRETCH", value_parser = yaml)]
     pub sample: Option<Value>,
     /// Keep each test's failing rows in a table
-    #[arg(long, env = "DBT_STORE_FAILURES", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub store_failures: bool,
 }
 

@@ -50,23 +50,31 @@ impl std::fmt::Debug for Host {
 }
 
 impl Host {
-    /// The values of the `DBT_ENV_SECRET_` variables, longest first.
-    pub(crate) fn secrets(&self) -> Vec<&str> {
-        let secrets = self.env.iter().filter(|(name, _)| name.starts_with(SECRET_PREFIX));
-        let mut values: Vec<_> = secrets.map(|(_, value)| value.trim()).collect();
-        values.retain(|value| !value.is_empty());
-        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        values
-    }
-
     /// `text` with stars in place of every secret.
     pub fn hide_secrets(&self, text: &str) -> String {
-        hide(text, &self.secrets())
+        hide_secrets(text, &self.env)
     }
 
     pub(crate) fn say(&self, event: for<'a> fn(&'a str) -> Event<'a>, text: &str) {
         (self.listener)(event(&self.hide_secrets(text)));
     }
+}
+
+/// The values of the `DBT_ENV_SECRET_` variables, also as SQL quotes them; longest first.
+pub(crate) fn secrets(env: &HashMap<String, String>) -> Vec<String> {
+    let secrets = env.iter().filter(|(name, _)| name.starts_with(SECRET_PREFIX));
+    let spellings =
+        |value: &str| [value.to_owned(), value.replace('\'', "''"), value.replace('"', "\"\"")];
+    let mut values: Vec<_> = secrets.flat_map(|(_, value)| spellings(value.trim())).collect();
+    values.retain(|value| !value.is_empty());
+    values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+    values.dedup();
+    values
+}
+
+/// `text` with stars in place of the value of every `DBT_ENV_SECRET_` variable of `env`.
+pub fn hide_secrets(text: &str, env: &HashMap<String, String>) -> String {
+    hide(text, &secrets(env))
 }
 
 pub(crate) fn hide(text: &str, secrets: &[impl AsRef<str>]) -> String {

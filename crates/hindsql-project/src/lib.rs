@@ -34,7 +34,7 @@ mod yaml;
 pub use error::{Error, Result};
 pub use flags::{Command, Flags, ProjectFlags, RunFlags, SelectFlags, mapping};
 pub use hindsql_selector::{Fields, Node, ResourceType};
-pub use host::{Event, Host};
+pub use host::{Event, Host, hide_secrets};
 pub use outcome::{Forecast, Outcome, Report, Status, Verdict};
 pub use project::{Project, open_database};
 pub use settings::install_packages;

@@ -86,6 +86,8 @@ pub struct Outcome {
     /// How long it took.
     pub seconds: f64,
     pub(crate) started: i64,
+    /// When its Jinja had been rendered.
+    pub(crate) rendered: Option<i64>,
     pub(crate) thread: String,
     /// A source's fields in `sources.json`.
     pub(crate) freshness: Fields,
@@ -109,6 +111,7 @@ impl Outcome {
             failures: None,
             seconds: 0.0,
             started: now_micros(),
+            rendered: None,
             thread: std::thread::current().name().unwrap_or("main").to_owned(),
             freshness: Fields::new(),
         }

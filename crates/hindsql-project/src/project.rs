@@ -1,7 +1,9 @@
 //! A loaded project, and the commands on it.
 
+use std::path::Path;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use hindsql::Database;
 use hindsql_selector::{
     Context, Fields, Graph, IndirectSelection, Manifest, Node, Request, ResourceType, RunResults,
@@ -9,13 +11,13 @@ use hindsql_selector::{
 };
 use serde_json::Value;
 
-use crate::artifacts::{self, Earlier, RUN_RESULTS};
+use crate::artifacts::{self, Earlier, RUN_RESULTS, SOURCES};
 use crate::error::{Error, Result, refuse};
 use crate::host::{Host, now_micros};
 use crate::load::Contents;
 use crate::run::Run;
 use crate::settings::{Settings, Target, locate, project_setting, target_folder};
-use crate::{Command, Flags, Forecast, Outcome, Report, data};
+use crate::{Command, Flags, Forecast, Outcome, Report, data, files};
 
 /// A project, loaded for one command with its flags.
 #[derive(Debug, Clone)]
@@ -45,9 +47,11 @@ impl Project {
             let settings = Arc::new(Settings::load(&basics)?);
             let (contents, earlier) =
                 rayon::join(|| Contents::load(&settings), || Earlier::read(&settings));
+            let (contents, mut earlier) = (contents?, earlier?);
+            earlier.overlook_rewriting(&contents.manifest);
             Ok(Self {
-                contents: Arc::new(contents?),
-                earlier: Arc::new(earlier?),
+                contents: Arc::new(contents),
+                earlier: Arc::new(earlier),
                 settings,
                 retried: None,
             })
@@ -184,13 +188,32 @@ impl Project {
         Ok(selection)
     }
 
-    /// Writes `manifest.json`, unless that is the state being compared with: then only a build that
-    /// has succeeded may replace it, or its changes would be forgotten.
+    /// Writes `manifest.json`, unless that is the state being compared with: then only a build of
+    /// all that is modified may replace it, or its changes would be forgotten.
     fn write_manifest(&self, is_built: bool) -> Result<()> {
         match is_built == self.earlier.is_target {
             true => artifacts::write_manifest(&self.settings, &self.contents),
             false => Ok(()),
         }
+    }
+
+    /// Whether `selection` has every modified node that has a relation.
+    fn covers_modified(&self, graph: &Graph, selection: &Selection) -> Result<bool> {
+        let Some(state) = &self.earlier.manifest else { return Ok(true) };
+        let resource_types = Command::Clone.kinds().to_vec();
+        let request = Request {
+            select: vec!["state:modified".to_owned()],
+            resource_types,
+            ..Request::default()
+        };
+        let modified =
+            graph.select(&request, &Context { state: Some(state), ..Context::default() })?;
+        let selected: HashSet<_> =
+            selection.nodes.iter().map(|each| &each.node.unique_id).collect();
+        Ok(modified
+            .nodes
+            .iter()
+            .all(|each| each.node.is_ephemeral() || selected.contains(&each.node.unique_id)))
     }
 
     /// The selected nodes, by unique id.
@@ -231,12 +254,22 @@ impl Project {
             let plan = graph.plan(&selection, command == Command::Build);
             let run = Run::start(self, &plan, false)?;
             self.write_manifest(false)?;
+            if command.writes() && !self.earlier.is_target && self.retried.is_none() {
+                artifacts::forget_results(&self.settings);
+            }
             let report = self.report(&run, run.execute(&plan)?, Fields::new())?;
-            if command.writes() && report.succeeded() && !run.is_trial() {
+            let is_done = command.writes() && report.succeeded() && !run.is_trial();
+            if is_done && self.earlier.is_target && self.covers_modified(&graph, &selection)? {
                 self.write_manifest(true)?;
             }
             Ok(report)
         })
+    }
+
+    /// Writes the `sources.json` of the last `source freshness` to `path` too.
+    pub fn copy_freshness(&self, path: &Path) -> Result<()> {
+        let text = files::read_text(&self.settings.target_folder().join(SOURCES), SOURCES)?;
+        files::write(&self.settings.host().directory.join(path), text.as_bytes())
     }
 
     /// Compiles SQL that is no node of the project.

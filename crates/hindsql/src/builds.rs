@@ -26,6 +26,8 @@ pub struct Relation {
     pub kind: Kind,
     /// How many it stores, so none for a view.
     pub rows: u64,
+    /// The number of its last commit, as `RESTORE` takes it.
+    pub version: u64,
     /// That of its last build, if its rows, columns and definition are still those that that left.
     pub record: Option<Record>,
     /// The key, version and marker, if it is a replacing table.
@@ -39,6 +41,7 @@ impl Relation {
             name: state.name.clone(),
             kind: state.kind,
             rows: state.rows(),
+            version: state.version,
             // One that another release wrote in another form only means a rebuild.
             record: state.record().and_then(|json| serde_json::from_str(json).ok()),
             replacing: (state.kind == Kind::Replacing)

@@ -1,14 +1,17 @@
 //! The commands on a dbt project. As in dbt, they exit with 1 if a node failed, and with 2 if
 //! nothing could be run.
 
+mod arguments;
 mod listing;
 mod progress;
 mod showing;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+pub(crate) use arguments::respelt;
 use clap::{Args, Subcommand};
 use hindsql::Database;
 use hindsql_project::{
@@ -56,7 +59,7 @@ pub(crate) enum Command {
     /// Call a macro
     RunOperation(OperationArguments),
     /// Check the project, and write its manifest
-    Parse(ProjectFlags),
+    Parse(Flags),
     /// Install the project's git packages
     Deps(ProjectFlags),
 }
@@ -64,7 +67,13 @@ pub(crate) enum Command {
 #[derive(Subcommand)]
 pub(crate) enum SourceCommand {
     /// Compare the age of each source's newest row with its rule
-    Freshness(Flags),
+    Freshness {
+        /// Write the results here too, beside target/sources.json
+        #[arg(short, long, value_name = "PATH")]
+        output: Option<PathBuf>,
+        #[command(flatten)]
+        flags: Flags,
+    },
 }
 
 #[derive(Args)]
@@ -79,6 +88,12 @@ pub(crate) struct OperationArguments {
     flags: Flags,
 }
 
+pub(crate) fn environment() -> HashMap<String, String> {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
+}
+
 /// A command's surroundings.
 struct Session {
     progress: Arc<Progress>,
@@ -89,15 +104,12 @@ impl Session {
     fn new(flags: &ProjectFlags, runtime: Handle) -> Result<Self, Failure> {
         let progress = Arc::new(Progress::new(flags.quiet));
         let listener = Arc::clone(&progress);
-        let env = std::env::vars_os().filter_map(|(name, value)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        });
         let listener = Arc::new(move |event: hindsql_project::Event<'_>| listener.hear(event));
         Ok(Self {
             progress,
             host: Host {
                 directory: std::env::current_dir()?,
-                env: env.collect(),
+                env: environment(),
                 listener,
                 runtime,
             },
@@ -146,7 +158,14 @@ fn dispatch(command: Command, runtime: Handle) -> Result<ExitCode, Failure> {
         Command::Snapshot(flags) => (Verb::Snapshot, flags),
         Command::Test(flags) => (Verb::Test, flags),
         Command::Clone(flags) => (Verb::Clone, flags),
-        Command::Source(SourceCommand::Freshness(flags)) => (Verb::Freshness, flags),
+        Command::Source(SourceCommand::Freshness { output, flags }) => {
+            let session = session(&flags)?;
+            let project = session.load(Verb::Freshness, &flags)?;
+            let code = session.conclude(&project.run()?);
+            return Ok(output
+                .map_or(Ok(()), |path| project.copy_freshness(&path))
+                .map(|()| code)?);
+        }
         Command::Ls(arguments) => return listing::list(&session(&arguments.flags)?, &arguments),
         Command::Plan(arguments) => return listing::plan(&session(&arguments.flags)?, &arguments),
         Command::Compile(arguments) => {
@@ -167,8 +186,7 @@ fn dispatch(command: Command, runtime: Handle) -> Result<ExitCode, Failure> {
                 .run_operation(&name, &args.unwrap_or_default())?;
             return Ok(session.conclude(&report));
         }
-        Command::Parse(project) => {
-            let flags = only(project);
+        Command::Parse(flags) => {
             session(&flags)?.load(Verb::Parse, &flags)?.list()?;
             return Ok(ExitCode::SUCCESS);
         }

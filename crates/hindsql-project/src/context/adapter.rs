@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hindsql::TableName;
 use hindsql_jinja::{Error, Value, arguments, dict, function, list, text};
 
-use super::column::{self, Column};
+use super::column::{self, columns_value};
 use super::{Relation, Scope, namespace, required, rows};
 use crate::connection::{Answer, Connection};
 use crate::error::{Result, refuse};
@@ -45,7 +45,7 @@ const METHODS: [(&str, Loading, Method); 14] = [
     }),
     ("get_columns_in_relation", Loading::NoItems, |_, connection, args| {
         let [relation] = required("get_columns_in_relation", args, ["relation"])?;
-        Ok(Column::list(columns_in(connection, &relation)?))
+        Ok(columns_value(columns_in(connection, &relation)?))
     }),
     ("get_missing_columns", Loading::NoItems, |_, connection, args| {
         let [from, to] = required("get_missing_columns", args, ["from_relation", "to_relation"])?;
@@ -53,11 +53,11 @@ const METHODS: [(&str, Loading, Method); 14] = [
         columns.retain(|column| {
             !present.iter().any(|other| other.name.eq_ignore_ascii_case(&column.name))
         });
-        Ok(Column::list(columns))
+        Ok(columns_value(columns))
     }),
     ("get_column_schema_from_query", Loading::NoItems, |_, connection, args| {
         let [query] = required("get_column_schema_from_query", args, ["sql"])?;
-        Ok(Column::list(connection.wait(connection.database.columns_of(&text(&query)))?))
+        Ok(columns_value(connection.wait(connection.database.columns_of(&text(&query)))?))
     }),
     ("list_relations_without_caching", Loading::NoItems, |scope, connection, args| {
         let (database, schema) = schema_in(scope, args)?;

@@ -12,17 +12,17 @@ use super::required;
 use crate::sql::quoted;
 
 #[derive(Debug, Clone)]
-pub(super) struct Column {
+struct Column {
     name: String,
     data_type: String,
 }
 
-impl Column {
-    pub fn list(columns: Vec<ColumnType>) -> Value {
-        let column = |ColumnType { name, data_type }| Value::from_object(Self { name, data_type });
-        list(columns.into_iter().map(column).collect())
-    }
+pub(crate) fn columns_value(columns: Vec<ColumnType>) -> Value {
+    let column = |ColumnType { name, data_type }| Value::from_object(Column { name, data_type });
+    list(columns.into_iter().map(column).collect())
+}
 
+impl Column {
     /// The type's name without its sizes, in lower case.
     fn family(&self) -> String {
         self.data_type.split('(').next().unwrap_or_default().trim().to_lowercase()

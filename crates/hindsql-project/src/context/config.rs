@@ -54,6 +54,15 @@ impl Object for Config {
             let part = if part == "column" { "columns" } else { part };
             return Ok(data::is_true(&node.setting("persist_docs")[part]).into());
         }
+        if method == "set" {
+            let [name, value] = super::required(method, args, ["name", "value"])?;
+            self.0
+                .found
+                .lock()
+                .configs
+                .push([(text(&name), to_json(&value))].into_iter().collect());
+            return Ok("".into());
+        }
         if !["get", "require", "meta_get", "meta_require"].contains(&method) {
             return Err(ErrorKind::UnknownMethod.into());
         }

@@ -20,6 +20,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use basics::{Basics, Plain};
+pub(crate) use column::columns_value;
 use foldhash::HashMap;
 use hindsql_jinja::{
     Error, Object, ObjectRepr, Origin, Template, Value, arguments, dict, from_json, function, list,

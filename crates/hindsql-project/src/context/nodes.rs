@@ -50,6 +50,7 @@ pub(crate) fn graph_value(manifest: &Manifest, groups: &Fields) -> Value {
         ("semantic_models", &manifest.semantic_models),
         ("saved_queries", &manifest.saved_queries),
         ("unit_tests", &manifest.unit_tests),
+        ("functions", &manifest.functions),
     ];
     let sections = sections.map(|(name, nodes)| (name, from_json(&json!(nodes))));
     dict(sections.into_iter().chain([("groups", from_json(&json!(groups)))]))

@@ -19,8 +19,8 @@ const DESCRIBING: [&str; 5] = ["models", "seeds", "snapshots", "analyses", "data
 const DEFINING: [&str; 3] = ["sources", "exposures", "groups"];
 /// Their Jinja is another tool's, but for `config`.
 const FOREIGN: [&str; 4] = ["metrics", "semantic_models", "saved_queries", "unit_tests"];
-const LATE_KEYS: [&str; 6] =
-    ["tests", "data_tests", "loaded_at_query", "metrics", "derived_semantics", "constraints"];
+const LATE_KEYS: [&str; 5] =
+    ["tests", "data_tests", "loaded_at_query", "metrics", "derived_semantics"];
 
 /// One item of a section of a properties file.
 #[derive(Debug)]
@@ -89,7 +89,9 @@ fn doc_function(settings: &Arc<Settings>) -> Result<hindsql_jinja::Value> {
 
 pub(super) fn read(settings: &Arc<Settings>) -> Result<Vec<Entry<'_>>> {
     let doc = doc_function(settings)?;
-    let files = files_of(settings, |file| ["yml", "yaml"].contains(&file.extension().as_str()));
+    let files = files_of(settings, |file| {
+        file.kind != "docs" && ["yml", "yaml"].contains(&file.extension().as_str())
+    });
     each(&files, |&(package, file)| {
         let mut document = Yaml::read(&file.path, &file.shown)?;
         let globals = settings.yaml_globals(package).with("doc", doc.clone()).value();

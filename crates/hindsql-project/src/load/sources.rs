@@ -88,8 +88,12 @@ fn table_node(settings: &Settings, entry: &Entry, source: &Yaml, table: &Yaml) -
     own.extend(freshness(&places).map(|rule| ("freshness".to_owned(), rule)));
     // The nearest place that says how to find the time decides, whichever way it says.
     const WAYS: [&str; 2] = ["loaded_at_field", "loaded_at_query"];
-    let nearest =
-        places.iter().rev().find(|place| WAYS.iter().any(|way| place.written(way).is_some()));
+    let nearest = places.iter().rev().find(|place| {
+        WAYS.iter().any(|way| {
+            place.get(way).is_some()
+                || (std::ptr::eq(**place, table) && place.written(way).is_some())
+        })
+    });
     own.extend(
         nearest.into_iter().flat_map(|place| WAYS.map(|way| (way.to_owned(), place.json(way)))),
     );

@@ -80,6 +80,8 @@ create or replace view {{ relation }} as
   {%- for hook in hooks if hook.transaction == inside_transaction %}{% do run_query(render(hook.sql)) %}{% endfor -%}
 {%- endmacro %}
 
+{% macro set_sql_header(config) %}{% do config.set('sql_header', caller()) %}{% endmacro %}
+
 {% macro make_hook_config(sql, inside_transaction) %}{{ tojson({'sql': sql, 'transaction': inside_transaction}) }}{% endmacro %}
 {% macro before_begin(sql) %}{{ make_hook_config(sql, false) }}{% endmacro %}
 {% macro in_transaction(sql) %}{{ make_hook_config(sql, true) }}{% endmacro %}

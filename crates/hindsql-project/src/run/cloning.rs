@@ -32,6 +32,9 @@ impl Run {
         let Some(found) = self.connection.relation(&origin)? else {
             refuse!("there is no {origin} to clone")
         };
+        if super::trials::is_partial(&found) {
+            refuse!("{origin} holds only the rows of --empty or --sample");
+        }
         self.make_room_for(&name)?;
         let (from, to) = (full_name(&origin), full_name(&name));
         let (statement, made) = match found.kind {

@@ -96,16 +96,18 @@ impl Run {
     ) -> Result<String> {
         let (mut seen, mut ordered) = (HashSet::default(), Vec::new());
         // Each is met twice: to stack its parents, and to follow them.
-        let mut waiting: Vec<_> =
-            scope.take_found().ephemerals.into_iter().rev().map(|id| (id, false)).collect();
-        while let Some((id, is_ready)) = waiting.pop() {
-            if is_ready {
-                ordered.push(self.ephemeral(&id, connection)?);
+        let mut waiting: Vec<_> = std::mem::take(&mut scope.found.lock().ephemerals)
+            .into_iter()
+            .rev()
+            .map(|id| (id, None))
+            .collect();
+        while let Some((id, rendered)) = waiting.pop() {
+            if let Some(ephemeral) = rendered {
+                ordered.push(ephemeral);
             } else if seen.insert(id.clone()) {
                 let ephemeral = self.ephemeral(&id, connection)?;
-                waiting.push((id, true));
-                waiting
-                    .extend(ephemeral.parents.iter().rev().map(|parent| (parent.clone(), false)));
+                waiting.push((id, Some(Arc::clone(&ephemeral))));
+                waiting.extend(ephemeral.parents.iter().rev().map(|parent| (parent.clone(), None)));
             }
         }
         Ok(sql::with_tables(
@@ -126,7 +128,10 @@ impl Run {
             (self.scope(node, connection), Relation::ephemeral(&sql::name_of(node).table));
         let table = format!("{name} as (\n{}\n)", self.render(&scope)?);
         let ephemeral = Arc::new(Ephemeral { table, parents: scope.take_found().ephemerals });
-        self.ephemerals.lock().insert(id.to_owned(), Arc::clone(&ephemeral));
+        // One whose Jinja writes must do so for each reader, which then has to run.
+        if !connection.has_written() {
+            self.ephemerals.lock().insert(id.to_owned(), Arc::clone(&ephemeral));
+        }
         Ok(ephemeral)
     }
 

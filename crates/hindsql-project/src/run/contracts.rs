@@ -65,7 +65,26 @@ impl Job<'_> {
             own.chain(shared).filter(|_| self.node.setting("materialized") != "view")
         {
             match (rule["type"].as_str().unwrap_or_default(), &rule["expression"]) {
-                ("not_null", _) => required.extend(names),
+                ("not_null", _) => {
+                    // The query checks too, since a table that is only added to keeps its first definition.
+                    for name in &names {
+                        checks += &format!(
+                            " when {} is null then error({})",
+                            quoted(name),
+                            literal(&format!("{name} is NULL in a row, against its constraint"))
+                        );
+                    }
+                    required.extend(names);
+                }
+                (kind @ ("primary_key" | "unique"), _)
+                    if self.node.setting("materialized") == "replacing" =>
+                {
+                    if names != data::texts(self.node.setting("unique_key")) {
+                        refuse!(
+                            "a replacing model can have a {kind} constraint only on its unique_key"
+                        );
+                    }
+                }
                 (kind @ ("primary_key" | "unique"), _) => {
                     keys += &format!(
                         ", {} ({})",

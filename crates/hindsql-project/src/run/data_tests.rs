@@ -82,17 +82,19 @@ impl Job<'_> {
         let (recipe, id) = (Recipe::of(&self), &self.node.unique_id);
         outcome.compiled = Some(self.sql.clone());
         outcome.reason = self.test_staleness(&recipe)?;
+        self.save_compiled()?;
         if outcome.reason.is_none() {
             outcome.failures = Some(0);
             return Ok(outcome.unchanged(Status::Pass));
         }
-        self.save_compiled()?;
         let judged = self.judge(outcome);
         let record = Record {
             recipe: serde_json::to_value(recipe)?,
             inputs: self.connection.database.inputs(),
         };
-        let record = matches!(judged, Ok((Status::Pass, _))).then_some(record);
+        let record = (matches!(judged, Ok((Status::Pass, _)))
+            && self.run.settings().check_storable(&self.sql).is_ok())
+        .then_some(record);
         if !self.run.is_trial() && (record.is_some() || self.run.passed.record_of(id).is_some()) {
             self.run.passed.news.lock().insert(id.clone(), record);
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use hindsql_jinja::{Origin, Value, dict, from_json, keywords, list};
+use hindsql_jinja::{Origin, Value, dict, from_json, function, keywords, list};
 use hindsql_selector::{Fields, Node, Plan, ResourceType};
 
 use super::Run;
@@ -83,9 +83,11 @@ impl Run {
         {
             let fields = artifacts::result(outcome).into_iter().chain(outcome.freshness.clone());
             let fields = fields.map(|(name, value)| (name, from_json(&value)));
-            results.push(dict(
-                fields.chain([("node".to_owned(), node_value(Arc::new(node.clone())))]),
-            ));
+            let fields: Vec<_> =
+                fields.chain([("node".to_owned(), node_value(Arc::new(node.clone())))]).collect();
+            let plain = dict(fields.clone());
+            let to_dict = function(move |_| Ok(plain.clone()));
+            results.push(dict(fields.into_iter().chain([("to_dict".to_owned(), to_dict)])));
             places.extend(
                 (has_relation(node) && !outcome.status.is_failure())
                     .then(|| [node.text("database"), node.text("schema")]),
@@ -128,7 +130,18 @@ impl Job<'_> {
         let (is_before, origin) = (when == "pre-hook", self.origin());
         let mut hooks: Vec<_> = data::items(self.node.setting(when)).iter().collect();
         hooks.sort_by_key(|hook| data::is_true(&hook["transaction"]) == is_before);
-        let header = self.node.setting("sql_header").as_str().filter(|_| is_before);
+        // `set_sql_header` gives it again as the node runs, with real relations in it.
+        let given = self
+            .scope
+            .take_found()
+            .configs
+            .into_iter()
+            .find_map(|mut config| config.remove("sql_header"));
+        let header = given
+            .as_ref()
+            .unwrap_or(self.node.setting("sql_header"))
+            .as_str()
+            .filter(|_| is_before);
         let texts: Vec<_> =
             hooks.into_iter().filter_map(|hook| hook["sql"].as_str()).chain(header).collect();
         for text in &texts {

@@ -1,17 +1,20 @@
 //! Models that add to their table: `incremental` and `replacing`.
 //!
 //! The query runs once, into a temporary table. One statement then applies those rows, so that even
-//! `delete+insert` is one commit. A change of columns is committed before it.
+//! `delete+insert` is one commit.
 
-use hindsql::{Built, ColumnType, Kind};
+use hindsql::{Built, ColumnType, Kind, TableName};
+use hindsql_jinja::{dict, from_json};
 use hindsql_selector::Node;
 
+use super::columns::{OnSchemaChange, is_same};
 use super::job::Job;
 use super::staleness::Recipe;
 use crate::connection::Connection;
-use crate::context::cells;
+use crate::context::{Relation, columns_value};
 use crate::data;
 use crate::error::{Result, refuse};
+use crate::settings::Defined;
 use crate::sql::{joined, quoted};
 
 const NEW_ROWS: &str = "temp.main.\"#new rows\"";
@@ -22,14 +25,7 @@ enum Strategy {
     DeleteInsert,
     Merge,
     Replace,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum OnSchemaChange {
-    Ignore,
-    Fail,
-    AppendNew,
-    SyncAll,
+    Macro,
 }
 
 /// An accumulating model's config, checked.
@@ -71,19 +67,9 @@ impl Rules {
             "default" | "delete+insert" | "merge" if key.is_empty() => Strategy::Append,
             "default" | "delete+insert" => Strategy::DeleteInsert,
             "merge" => Strategy::Merge,
-            other => {
-                refuse!("incremental_strategy must be append, merge or delete+insert, not {other}")
-            }
+            _ => Strategy::Macro,
         };
-        let on_schema_change = match node.setting("on_schema_change").as_str().unwrap_or("ignore") {
-            "ignore" => OnSchemaChange::Ignore,
-            "fail" => OnSchemaChange::Fail,
-            "append_new_columns" => OnSchemaChange::AppendNew,
-            "sync_all_columns" => OnSchemaChange::SyncAll,
-            other => refuse!(
-                "on_schema_change must be ignore, fail, append_new_columns or sync_all_columns, not {other}"
-            ),
-        };
+        let on_schema_change = OnSchemaChange::of(node)?;
         let unknown = [
             "merge_clauses",
             "merge_update_set_expressions",
@@ -110,13 +96,12 @@ impl Rules {
     }
 }
 
-fn is_same(name: &str, other: &str) -> bool {
-    name.trim_matches('"').to_lowercase() == other.trim_matches('"').to_lowercase()
-}
-
 impl Job<'_> {
     pub fn accumulate(&self, mut recipe: Recipe) -> Result<Built> {
         let (rules, contract, target) = (Rules::of(self.node)?, self.contract()?, self.target());
+        if rules.strategy == Strategy::Macro {
+            self.strategy_macro()?;
+        }
         let existing = self.existing.as_ref().filter(|_| self.adds);
         let Some(existing) = existing else {
             let (definition, engine) = match rules.strategy {
@@ -136,21 +121,61 @@ impl Job<'_> {
         let count = self
             .execute(&format!("create or replace temp table \"#new rows\" as\n{}", contract.query))?
             .rows;
-        let columns = self.follow_columns(
-            &rules,
-            existing.columns(),
-            self.columns_of(&format!("from {NEW_ROWS}"))?,
-        )?;
-        recipe.repeats = self
-            .repeats(&rules, (count > 0).then_some(NEW_ROWS), &self.connection)?
-            .map(str::to_owned);
+        let changes = rules
+            .on_schema_change
+            .changes(existing.columns(), self.columns_of(&format!("from {NEW_ROWS}"))?)?;
+        let alter = |changes: &[String]| match changes {
+            [] => Ok(()),
+            _ => self.execute(&format!("alter table {target} {}", changes.join(", "))).map(drop),
+        };
+        let repeats = self.repeats(&rules, (count > 0).then_some(NEW_ROWS), &self.connection)?;
+        let converts =
+            (changes.converts && count > 0).then_some("its columns' types are not its table's");
+        recipe.repeats = repeats.or(converts).map(str::to_owned);
+        let columns: Vec<_> = changes.written.iter().map(|column| column.name.clone()).collect();
         let names = joined(&columns, |name| quoted(name));
         let statement = match rules.strategy {
+            Strategy::Macro => self.by_macro(&rules, changes.written)?,
             Strategy::DeleteInsert if count > 0 => self.delete_insert(&rules, &columns),
             Strategy::Merge if count > 0 => self.merge(&rules, &columns),
             _ => format!("insert into {target} ({names}) select {names} from {NEW_ROWS}"),
         };
-        self.commit(&statement, &recipe).map(|built| Built { rows: count, ..built })
+        alter(&changes.before)?;
+        let changed = match rules.strategy {
+            Strategy::Macro => self.execute(&statement).map(|_| true)?,
+            _ => self.commit(&statement, &recipe)?.changed,
+        };
+        alter(&changes.after)?;
+        Ok(Built { rows: count, changed })
+    }
+
+    fn strategy_macro(&self) -> Result<&Defined> {
+        let name = data::text(self.node.setting("incremental_strategy"));
+        match self
+            .run
+            .settings()
+            .macros
+            .anywhere(&self.node.package_name, &format!("get_incremental_{name}_sql"))
+        {
+            Some(found) => Ok(found),
+            None => refuse!(
+                "incremental_strategy must be append, merge, delete+insert or one with a macro, not {name}"
+            ),
+        }
+    }
+
+    /// The statements of a strategy that is the project's own.
+    fn by_macro(&self, rules: &Rules, columns: Vec<ColumnType>) -> Result<String> {
+        let [database, schema] = ["temp", "main"].map(|part| Some(part.to_owned()));
+        let new_rows = TableName { database, schema, table: "#new rows".to_owned() };
+        let arguments = dict([
+            ("target_relation", Relation::new(self.name.clone()).into()),
+            ("temp_relation", Relation::new(new_rows).into()),
+            ("unique_key", from_json(self.node.setting("unique_key"))),
+            ("dest_columns", columns_value(columns)),
+            ("incremental_predicates", from_json(&rules.predicates.clone().into())),
+        ]);
+        Ok(hindsql_jinja::text(&self.scope.call(self.strategy_macro()?, &[arguments])?))
     }
 
     fn engine(&self, rules: &Rules) -> Result<String> {
@@ -193,7 +218,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Why applying the rows of the table `rows` a second time would add some.
+    /// Why applying the rows of the table `rows` a second time would add some, or fail.
     pub fn repeats(
         &self,
         rules: &Rules,
@@ -206,86 +231,32 @@ impl Job<'_> {
                 Some("it is incremental, with no unique_key")
             }
             (Strategy::Append, _) => Some("it appends"),
+            (Strategy::Macro, _) => Some("its strategy is a macro"),
             (Strategy::Replace, _) | (_, None) => None,
             _ if !rules.predicates.is_empty() || has_condition => {
                 Some("its merge has conditions of its own")
             }
-            (_, Some(rows)) => {
+            (strategy, Some(rows)) => {
+                let finds_rows = |query: String| {
+                    Ok::<_, crate::Error>(connection.run(&format!("{query} limit 1"))?.rows > 0)
+                };
                 let is_null = rules
                     .key
                     .iter()
                     .map(|part| format!("({part}) is null"))
                     .collect::<Vec<_>>()
                     .join(" or ");
-                let answer =
-                    connection.run(&format!("select count(*) > 0 from {rows} where {is_null}"))?;
-                let has_nulls = answer
-                    .batches
-                    .iter()
-                    .map(|batch| cells(batch.column(0)))
-                    .collect::<Result<Vec<_>>>()?;
-                has_nulls
-                    .concat()
-                    .iter()
-                    .any(|flag| flag.is_true())
-                    .then_some("its unique_key has NULLs, which match nothing")
+                if finds_rows(format!("select 1 from {rows} where {is_null}"))? {
+                    return Ok(Some("its unique_key has NULLs, which match nothing"));
+                }
+                let is_twice = format!(
+                    "select 1 from {rows} group by {} having count(*) > 1",
+                    rules.key.join(", ")
+                );
+                (strategy == Strategy::Merge && finds_rows(is_twice)?)
+                    .then_some("its unique_key is not unique")
             }
         })
-    }
-
-    /// Applies `on_schema_change`, and gives the names of the columns to write.
-    fn follow_columns(
-        &self,
-        rules: &Rules,
-        stored: Vec<ColumnType>,
-        new: Vec<ColumnType>,
-    ) -> Result<Vec<String>> {
-        let find = |among: &[ColumnType], column: &ColumnType| {
-            among.iter().position(|other| is_same(&other.name, &column.name))
-        };
-        let added: Vec<_> = new.iter().filter(|column| find(&stored, column).is_none()).collect();
-        let gone: Vec<_> = stored.iter().filter(|column| find(&new, column).is_none()).collect();
-        let retyped: Vec<_> = new
-            .iter()
-            .filter(|column| {
-                find(&stored, column).is_some_and(|at| stored[at].data_type != column.data_type)
-            })
-            .collect();
-        let listed = |what, columns: &[&ColumnType]| {
-            (!columns.is_empty())
-                .then(|| format!("{what}: {}", joined(columns, |column| column.name.clone())))
-        };
-        let differences: Vec<_> =
-            [listed("new", &added), listed("gone", &gone), listed("of another type", &retyped)]
-                .into_iter()
-                .flatten()
-                .collect();
-        let mut changes = Vec::new();
-        match rules.on_schema_change {
-            OnSchemaChange::Ignore if gone.is_empty() => {
-                return Ok(stored.iter().map(|column| column.name.clone()).collect());
-            }
-            OnSchemaChange::Ignore | OnSchemaChange::Fail if !differences.is_empty() => refuse!(
-                "the query's columns are not the table's ({}); set on_schema_change to append_new_columns or sync_all_columns, or use --full-refresh",
-                differences.join("; ")
-            ),
-            _ => {
-                changes.extend(added.iter().map(|column| {
-                    format!("add column {} {}", quoted(&column.name), column.data_type)
-                }))
-            }
-        }
-        if rules.on_schema_change == OnSchemaChange::SyncAll {
-            changes.extend(retyped.iter().map(|column| {
-                format!("alter column {} type {}", quoted(&column.name), column.data_type)
-            }));
-            changes
-                .extend(gone.iter().map(|column| format!("drop column {}", quoted(&column.name))));
-        }
-        if !changes.is_empty() {
-            self.execute(&format!("alter table {} {}", self.target(), changes.join(", ")))?;
-        }
-        Ok(new.iter().map(|column| column.name.clone()).collect())
     }
 
     /// The source has a row for each key, which deletes, and the new rows, which match nothing.
@@ -320,7 +291,7 @@ impl Job<'_> {
                 .filter(|name| !is_among(&except, name))
                 .map(|name| quoted(name))
                 .collect(),
-            false => only,
+            false => only.iter().map(|name| quoted(name.trim_matches('"'))).collect(),
         };
         let when = |name| {
             self.node

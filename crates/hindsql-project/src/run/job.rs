@@ -9,13 +9,16 @@ use hindsql_jinja::Origin;
 use hindsql_selector::{Node, ResourceType};
 
 use super::Run;
-use super::staleness::{Recipe, is_partial};
+use super::staleness::Recipe;
+use super::trials::is_partial;
 use crate::connection::{Answer, Connection};
 use crate::context::{Relation, Scope};
-use crate::error::{Error, Result, refuse};
+use crate::error::{Error, Result};
 use crate::host::hide;
 use crate::outcome::Ending;
 use crate::{Outcome, Status, data, files, sql};
+
+const LONG_FILE_NAME: usize = 200;
 
 pub(super) struct Job<'a> {
     pub run: &'a Arc<Run>,
@@ -40,6 +43,10 @@ pub(super) fn accumulates(node: &Node) -> bool {
         && matches!(node.setting("materialized").as_str(), Some("incremental" | "replacing"))
 }
 
+fn takes_several_commits(run: &Run, node: &Node) -> bool {
+    accumulates(node) || run.unknown_work(node).is_some()
+}
+
 /// Waits until no other process is building `name`. An incremental model reads its table and then
 /// writes it, so two at once would add the same rows. The system frees the lock of one that dies.
 fn take_turn(database: &Path, name: &TableName) -> Result<File> {
@@ -53,9 +60,14 @@ fn take_turn(database: &Path, name: &TableName) -> Result<File> {
 impl<'a> Job<'a> {
     /// Renders `node`. `will_write` is false if it is only to be compiled or looked at.
     pub fn prepare(run: &'a Arc<Run>, node: &'a Node, will_write: bool) -> Result<Self> {
-        let (name, connection) = (run.place_of(node)?, run.connection.fresh());
-        let folder =
-            run.settings().target.folder.as_deref().filter(|_| will_write && accumulates(node));
+        let name = if run.is_built_here(node) { run.place_of(node)? } else { sql::name_of(node) };
+        let connection = run.connection.fresh();
+        let folder = run
+            .settings()
+            .target
+            .folder
+            .as_deref()
+            .filter(|_| will_write && takes_several_commits(run, node));
         let _turn = folder.map(|folder| take_turn(folder, &name)).transpose()?;
         let existing =
             if super::places::has_relation(node) { connection.relation(&name)? } else { None };
@@ -103,7 +115,11 @@ impl<'a> Job<'a> {
     pub fn compiled_path(&self) -> PathBuf {
         let (node, file) = (self.node, Path::new(&self.node.original_file_path));
         // Names come from YAML, and may hold anything.
-        let own = Path::new(&node.path).file_name().filter(|own| Some(*own) != file.file_name());
+        let short = (node.path.len() > LONG_FILE_NAME).then(|| data::md5(&node.path) + ".sql");
+        let own =
+            Path::new(short.as_ref().filter(|_| !file.ends_with(&node.path)).unwrap_or(&node.path))
+                .file_name()
+                .filter(|own| Some(*own) != file.file_name());
         let parts =
             file.components().filter(|part| matches!(part, std::path::Component::Normal(_)));
         let mut path =
@@ -116,8 +132,11 @@ impl<'a> Job<'a> {
         if self.node.resource_type == ResourceType::Seed {
             return Ok(());
         }
-        let path = self.compiled_path();
-        let write = || std::fs::write(&path, hide(&self.sql, &self.run.settings().secrets));
+        let (path, text) = (self.compiled_path(), hide(&self.sql, &self.run.settings().secrets));
+        if std::fs::read(&path).is_ok_and(|saved| saved == text.as_bytes()) {
+            return Ok(());
+        }
+        let write = || std::fs::write(&path, &text);
         let written = write().or_else(|_| {
             std::fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| write())
         });
@@ -162,34 +181,60 @@ impl<'a> Job<'a> {
 
     /// Runs the one statement that changes the relation. Its commit holds the record.
     pub fn commit(&self, statement: &str, recipe: &Recipe) -> Result<Built> {
+        let settings = self.run.settings();
+        // The record names the files that were read, so a query with a secret in it leaves none.
+        if let Err(refusal) = settings.check_storable(&self.sql) {
+            if recipe.is_partial {
+                return Err(refusal);
+            }
+            self.columns_of(&self.sql)?
+                .iter()
+                .try_for_each(|column| settings.check_storable(&column.name))?;
+            return self
+                .execute(statement)
+                .map(|answer| Built { rows: answer.rows, changed: true });
+        }
         let built = self
             .connection
             .wait(self.connection.database.build(statement, serde_json::to_value(recipe)?));
         built.map_err(|cause| self.explain(&cause, statement))
     }
 
-    /// Whether its rows would be only a trial's. What cannot be rebuilt refuses to read such rows.
-    fn is_partial(&self) -> Result<bool> {
-        if self.run.is_trial() {
-            return Ok(true);
+    fn write_between_hooks(&mut self, recipe: Recipe) -> Result<Built> {
+        if self.run_hooks("pre-hook")? {
+            self.existing = self.connection.relation(&self.name)?;
         }
-        for parent in self.run.stored_parents(self.node, &mut Default::default()) {
-            if self
-                .connection
-                .relation(&self.run.place_of(parent)?)?
-                .as_ref()
-                .is_some_and(is_partial)
-            {
-                if self.adds || self.node.resource_type == ResourceType::Snapshot {
-                    refuse!(
-                        "{} holds only the rows of --empty or --sample; build it in full first",
-                        parent.name
-                    );
-                }
-                return Ok(true);
+        let built = match self.node.resource_type {
+            ResourceType::Seed => self.load_seed(&recipe),
+            ResourceType::Snapshot => self.take_snapshot(&recipe),
+            _ => self.build_model(recipe),
+        }?;
+        self.run_hooks("post-hook").map(|_| built)
+    }
+
+    /// Puts a table back as it was `before` some of its several commits, as dbt's rollback would.
+    fn undo(&self, before: Option<&hindsql::Relation>) -> Result<()> {
+        let is_table =
+            |found: &hindsql::Relation| matches!(found.kind, Kind::Table | Kind::Replacing);
+        let now = if takes_several_commits(self.run, self.node) {
+            self.connection.relation(&self.name)?
+        } else {
+            None
+        };
+        match (before, now.filter(is_table)) {
+            (None, Some(_)) => self.connection.drop_relation(&self.name),
+            (Some(before), Some(now)) if is_table(before) && before.version != now.version => {
+                Ok(self
+                    .connection
+                    .run(&format!(
+                        "restore table {} to version as of {}",
+                        self.target(),
+                        before.version
+                    ))
+                    .map(drop)?)
             }
+            _ => Ok(()),
         }
-        Ok(false)
     }
 
     pub fn build(mut self, outcome: &mut Outcome) -> Result<Ending> {
@@ -201,11 +246,10 @@ impl<'a> Job<'a> {
             &recipe,
             self.existing.as_ref().and_then(|existing| existing.record.as_ref()),
         )?;
+        self.save_compiled()?;
         if outcome.reason.is_none() {
             return Ok(outcome.unchanged(Status::Success));
         }
-        self.save_compiled()?;
-        recipe.is_partial = self.is_partial()?;
         if self.node.resource_type == ResourceType::Snapshot
             && self.run.is_trial()
             && self.name == sql::name_of(self.node)
@@ -215,19 +259,23 @@ impl<'a> Job<'a> {
                 Status::Success.with("its query is sound; a trial never writes to a snapshot")
             );
         }
+        self.keep_trials_apart()?;
+        recipe.is_partial = self.run.is_trial();
         self.run.make_room_for(&self.name)?;
-        if let Some(materialization) = self.run.materialization_macro(self.node) {
+        // A macro may write anywhere, so in a trial its model is a table.
+        if let Some(materialization) =
+            self.run.materialization_macro(self.node).filter(|_| !recipe.is_partial)
+        {
             return self.call_materialization(materialization).map(|()| Status::Success.with("OK"));
         }
-        if self.run_hooks("pre-hook")? {
-            self.existing = self.connection.relation(&self.name)?;
-        }
-        let built = match self.node.resource_type {
-            ResourceType::Seed => self.load_seed(&recipe),
-            ResourceType::Snapshot => self.take_snapshot(&recipe),
-            _ => self.build_model(recipe),
-        }?;
-        self.run_hooks("post-hook")?;
+        let before = self.existing.clone();
+        let built =
+            self.write_between_hooks(recipe).map_err(|cause| match self.undo(before.as_ref()) {
+                Ok(()) => cause,
+                Err(other) => cause.reworded(|message| {
+                    format!("{message}; and its old rows could not be put back: {other}")
+                }),
+            })?;
         let is_view = self.node.setting("materialized") == "view";
         outcome.rows = (!is_view).then_some(built.rows);
         Ok(Status::Success.with(match built {

@@ -10,6 +10,7 @@
 //! - Each node has its own session: its temporary tables and `SET`s reach no other.
 
 mod cloning;
+mod columns;
 mod compile;
 mod contracts;
 mod data_tests;
@@ -24,6 +25,7 @@ mod schedule;
 mod seeds;
 mod snapshots;
 mod staleness;
+mod trials;
 
 use std::sync::{Arc, OnceLock};
 
@@ -49,7 +51,8 @@ pub(crate) struct Run {
     /// Each node's session is made from it.
     pub connection: Connection,
     selected: HashSet<String>,
-    trial: Option<places::Trial>,
+    trial: Option<trials::Trial>,
+    has_closing_hooks: bool,
     /// By unique id, the relations that are not where the manifest has them.
     places: Mutex<HashMap<String, Option<TableName>>>,
     ephemerals: Mutex<HashMap<String, Arc<compile::Ephemeral>>>,
@@ -68,7 +71,7 @@ impl Run {
     /// Opens the database and settles where each relation is. With `is_dry`, nothing can be written.
     pub fn start(project: &Project, plan: &Plan, is_dry: bool) -> Result<Arc<Self>> {
         let settings = &project.settings;
-        let (trial, target) = (places::Trial::of(settings)?, &settings.target);
+        let (trial, target) = (trials::Trial::of(settings)?, &settings.target);
         let mut connection = target.connect(&settings.basics)?;
         if is_dry {
             connection.database = connection.database.read_only();
@@ -80,6 +83,10 @@ impl Run {
             connection,
             selected: plan.steps.iter().map(|step| step.node.unique_id.clone()).collect(),
             trial,
+            has_closing_hooks: settings
+                .packages
+                .iter()
+                .any(|package| package.rendered.get("on-run-end").is_some()),
             places: Mutex::default(),
             ephemerals: Mutex::default(),
             schemas: Mutex::default(),
@@ -88,7 +95,7 @@ impl Run {
         if project.command() == Command::Clone {
             project.earlier.elsewhere("clone")?;
         } else if project.command().writes() {
-            plan.steps.iter().try_for_each(|step| run.check_materialization(step.node))?;
+            run.warn_of_unused_macros()?;
         }
         let mut doubts = plan
             .steps
@@ -119,8 +126,8 @@ impl Run {
 
     fn make_room_for(&self, name: &TableName) -> Result<()> {
         let key = [name.database.clone(), name.schema.clone()];
+        self.settings().check_storable(&crate::sql::full_name(name))?;
         if !self.schemas.lock().contains(&key) {
-            self.settings().check_storable(&crate::sql::full_name(name))?;
             self.connection.make_room_for(name)?;
             self.schemas.lock().insert(key);
         }
@@ -161,6 +168,10 @@ impl Run {
 
     fn carry_out(self: &Arc<Self>, node: &Node, outcome: &mut Outcome) -> Result<Ending> {
         (self.settings().host().listener)(Event::Started(node));
+        let prepare = |will_write, outcome: &mut Outcome| {
+            job::Job::prepare(self, node, will_write)
+                .inspect(|_| outcome.rendered = Some(now_micros()))
+        };
         match (self.project.command(), node.resource_type) {
             (Command::Clone, _) => self.clone_node(node, outcome),
             (Command::Freshness, _) => self.check_freshness(node, outcome),
@@ -170,11 +181,9 @@ impl Run {
                 Ok(Status::NotRun.with(NO_PYTHON))
             }
             _ if node.text("language") == Some("python") => Ok(Status::Skipped.with(NO_PYTHON)),
-            (Command::Compile | Command::Show, _) => {
-                job::Job::prepare(self, node, false)?.only_compile(outcome)
-            }
-            (_, ResourceType::Test) => job::Job::prepare(self, node, false)?.test(outcome),
-            _ => job::Job::prepare(self, node, true)?.build(outcome),
+            (Command::Compile | Command::Show, _) => prepare(false, outcome)?.only_compile(outcome),
+            (_, ResourceType::Test) => prepare(false, outcome)?.test(outcome),
+            _ => prepare(true, outcome)?.build(outcome),
         }
     }
 

@@ -8,12 +8,42 @@ use super::Run;
 use super::job::{Job, accumulates};
 use super::staleness::Recipe;
 use crate::data;
-use crate::error::{Error, Result, suggestion};
+use crate::error::{Error, Result, refuse, suggestion};
 use crate::settings::{ADAPTERS, Defined};
 
 const OWN: [&str; 5] = ["view", "table", "incremental", "replacing", "ephemeral"];
 
+/// dbt builds with these, and a project may replace them there. We call none of them.
+const NOT_CALLED: [&str; 10] = [
+    "create_table_as",
+    "create_view_as",
+    "create_csv_table",
+    "load_csv_rows",
+    "get_merge_sql",
+    "get_delete_insert_merge_sql",
+    "snapshot_merge_sql",
+    "snapshot_staging_table",
+    "snapshot_hash_arguments",
+    "get_test_sql",
+];
+
 impl Run {
+    pub(super) fn warn_of_unused_macros(&self) -> Result<()> {
+        let (macros, root) = (&self.settings().macros, &self.settings().root().name);
+        let names = NOT_CALLED.into_iter().flat_map(|name| {
+            ADAPTERS
+                .map(|adapter| format!("{adapter}__{name}"))
+                .into_iter()
+                .chain([name.to_owned()])
+        });
+        names.filter_map(|name| macros.own(root, &name)).try_for_each(|own| {
+            self.settings().warn(&Error::at(
+                &own.origin,
+                format!("dbt would build with {}, and hindsql does not", own.code.name()),
+            ))
+        })
+    }
+
     /// The macro that builds `node`, if we do not. Only the project may replace one of ours.
     pub(super) fn materialization_macro(&self, node: &Node) -> Option<&Defined> {
         let name = node
@@ -30,28 +60,14 @@ impl Run {
             }
         })
     }
-
-    /// Finds the mistakes in a node's config that need no database.
-    pub(super) fn check_materialization(&self, node: &Node) -> Result<()> {
-        let name = data::text(node.setting("materialized"));
-        let checked = match node.resource_type {
-            ResourceType::Model if self.materialization_macro(node).is_some() => Ok(()),
-            ResourceType::Model if accumulates(node) => {
-                super::incremental::Rules::of(node).map(drop)
-            }
-            ResourceType::Model if !OWN.contains(&name.as_str()) => Err(Error::new(format!(
-                "there is no materialization {name}{}",
-                suggestion(&name, OWN)
-            ))),
-            _ => Ok(()),
-        };
-        checked.map_err(|cause| cause.or_at(&self.project.contents.origin_of(node)))
-    }
 }
 
 impl Job<'_> {
     pub fn build_model(&self, recipe: Recipe) -> Result<Built> {
-        if accumulates(self.node) {
+        let name = data::text(self.node.setting("materialized"));
+        if !OWN.contains(&name.as_str()) && self.run.materialization_macro(self.node).is_none() {
+            refuse!("there is no materialization {name}{}", suggestion(&name, OWN));
+        } else if accumulates(self.node) {
             return self.accumulate(recipe);
         }
         let contract = self.contract()?;

@@ -6,8 +6,8 @@ use hindsql::arrow::array::AsArray;
 use hindsql::{Built, Output, Statement};
 
 use super::job::Job;
-use super::places::Trial;
 use super::staleness::Recipe;
+use super::trials::Trial;
 use crate::data;
 use crate::error::{Result, refuse};
 use crate::load::Body;

@@ -4,9 +4,11 @@ use hindsql::{Built, Kind};
 use serde_json::Value;
 
 use super::job::Job;
-use super::staleness::{Recipe, is_partial};
+use super::staleness::Recipe;
+use super::trials::is_partial;
+use crate::context::cells;
 use crate::data;
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result, refuse};
 use crate::sql::{joined, literal};
 
 const OPTIONS: [&str; 9] = [
@@ -42,7 +44,7 @@ impl Job<'_> {
     pub fn take_snapshot(&self, recipe: &Recipe) -> Result<Built> {
         let options =
             joined(OPTIONS, |name| format!("{name} = {}", option(self.node.setting(name))));
-        let (target, query) = (self.target(), &self.sql);
+        let (target, query) = (self.target(), self.sql.trim_end().trim_end_matches(';'));
         self.run.settings().check_storable(&format!("{options} {query}"))?;
         match &self.existing {
             Some(existing) if existing.kind != Kind::Snapshot => {
@@ -59,17 +61,38 @@ impl Job<'_> {
                 refuse!("{} is a snapshot that no trial made", self.name)
             }
             Some(_) => {
-                self.execute(&format!("alter snapshot {target} set ({options}) as\n{query}"))?;
-                return self.commit(
-                    &format!(
-                        "refresh snapshot {target} from (\n{}\n)",
-                        query.trim_end().trim_end_matches(';')
-                    ),
-                    recipe,
-                );
+                drop(self.execute(&format!("alter snapshot {target} set ({options}) as\n{query}"))?)
             }
             None => {}
         }
-        self.commit(&format!("create snapshot {target} with ({options}) as\n{query}"), recipe)
+        let (create, at) =
+            (format!("create snapshot {target} with ({options}) as\n{query}"), self.run_time()?);
+        if self.existing.is_none() || self.run.is_trial() {
+            if at.is_empty() || self.run.is_trial() {
+                return self.commit(&create, recipe);
+            }
+            self.execute(&format!("{create}\nwith no data"))?;
+        }
+        self.commit(&format!("refresh snapshot {target}{at} from (\n{query}\n)"), recipe)
+    }
+
+    /// ` at timestamp '...'`, if the project has its own `snapshot_get_time`.
+    fn run_time(&self) -> Result<String> {
+        let own = self.run.settings().macros.plain(&self.node.package_name, "snapshot_get_time");
+        let Some(own) = own.filter(|found| !found.is_built_in()) else { return Ok(String::new()) };
+        let query = format!(
+            "select cast(cast(({}) as timestamp) as text)",
+            hindsql_jinja::text(&self.scope.call(own, &[])?)
+        );
+        // In another session: the time of a run is no input of it.
+        let answer =
+            self.connection.fresh().run(&query).map_err(|cause| Error::in_sql(&cause, &query))?;
+        let times = answer
+            .batches
+            .iter()
+            .map(|batch| cells(batch.column(0)))
+            .collect::<Result<Vec<_>>>()?
+            .concat();
+        Ok(format!(" at timestamp {}", joined(&times, |time| literal(&hindsql_jinja::text(time)))))
     }
 }

@@ -8,7 +8,7 @@
 //! An incremental model that reads `this` is one of its own inputs. So after a run that changed
 //! it, it runs once more, and rests only when a run has changed nothing.
 
-use hindsql::{Record, Relation};
+use hindsql::Record;
 use hindsql_selector::{Node, ResourceType};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -52,13 +52,9 @@ impl Recipe {
         Self { sql: digest(sql.as_bytes()), config: digest(&config), ..Self::default() }
     }
 
-    fn recorded(record: &Record) -> Self {
+    pub fn recorded(record: &Record) -> Self {
         Self::deserialize(&record.recipe).unwrap_or_default()
     }
-}
-
-pub(super) fn is_partial(relation: &Relation) -> bool {
-    relation.record.as_ref().is_some_and(|record| Recipe::recorded(record).is_partial)
 }
 
 impl Run {

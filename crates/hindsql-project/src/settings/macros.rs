@@ -28,7 +28,7 @@ pub(crate) struct Defined {
     pub unique_id: String,
     pub package: String,
     pub code: Arc<Macro>,
-    origin: Origin,
+    pub origin: Origin,
     file: String,
     text: String,
 }

@@ -92,11 +92,11 @@ impl Settings {
         let packages = package::load_all(basics, &target)?;
         let macros = Macros::load(&packages)?;
         let given = Value::from(vec![target.fields.clone(), basics.vars()]).to_string();
-        let secrets = basics.host.secrets().into_iter().filter(|secret| {
-            let escaped = Value::from(*secret).to_string();
+        let is_given = |secret: &String| {
+            let escaped = Value::from(secret.replace("''", "'").replace("\"\"", "\"")).to_string();
             given.contains(&escaped[1..escaped.len() - 1])
-        });
-        let secrets = secrets.map(str::to_owned).collect();
+        };
+        let secrets = crate::host::secrets(&basics.host.env).into_iter().filter(is_given).collect();
         Ok(Self { basics: Arc::clone(basics), target, packages, macros, secrets })
     }
 
@@ -126,7 +126,10 @@ impl Settings {
     }
 
     pub fn warnings_fail(&self) -> bool {
-        self.flags().project.warn_error || data::is_true(&self.project_flag("warn_error"))
+        self.flags().project.warn_error || data::is_true(&self.project_flag("warn_error")) || {
+            let options = self.project_flag("warn_error_options");
+            ["error", "include"].iter().any(|key| options[key] == "all" || options[key] == "*")
+        }
     }
 
     pub fn warn(&self, warning: &Error) -> Result<()> {

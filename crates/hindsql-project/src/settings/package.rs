@@ -15,13 +15,14 @@ use crate::yaml::Yaml;
 use crate::{data, files};
 
 /// Each kind of folder's key in `dbt_project.yml`, its older key, and its default.
-const FOLDERS: [[&str; 3]; 6] = [
+const FOLDERS: [[&str; 3]; 7] = [
     ["model-paths", "source-paths", "models"],
     ["seed-paths", "data-paths", "seeds"],
     ["snapshot-paths", "", "snapshots"],
     ["analysis-paths", "", "analyses"],
     ["test-paths", "", "tests"],
     ["macro-paths", "", "macros"],
+    ["docs-paths", "", "docs"],
 ];
 
 #[derive(Debug)]
@@ -146,9 +147,10 @@ fn list_files(folder: &Path, root: &Path, project: &Yaml) -> Result<Vec<File>> {
     let mut found = Vec::new();
     for [key, older_key, kind] in FOLDERS {
         let names = project.get(key).or(project.get(older_key));
-        for name in
-            names.map_or_else(|| vec![kind.to_owned()], |names| data::texts(&names.to_json()))
-        {
+        for name in names.map_or_else(
+            || Vec::from_iter((kind != "docs").then(|| kind.to_owned())),
+            |names| data::texts(&names.to_json()),
+        ) {
             let top: PathBuf = folder.join(name).components().collect();
             if !top.is_dir() {
                 continue;
@@ -216,7 +218,7 @@ pub(super) fn load_all(basics: &Arc<Basics>, target: &Target) -> Result<Vec<Pack
     let count = packages[1..].iter().filter(|package| !local_names.contains(&package.name)).count();
     match remote.first() {
         Some(entry) if count < remote.len() => Err(entry.error(format!(
-            "{} packages are to be installed, and {} holds {count}; run `hindsql deps`",
+            "{1} holds {count} of the {0} packages named here; run `hindsql deps`, or `dbt deps` for those of dbt's hub",
             remote.len(),
             slashed(&installed, root)
         ))),

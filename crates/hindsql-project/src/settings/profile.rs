@@ -11,13 +11,17 @@ use super::project_setting;
 use crate::connection::Connection;
 use crate::context::{Basics, Plain};
 use crate::error::{Result, refuse, suggestion};
+use crate::host::Event;
 use crate::yaml::Yaml;
 use crate::{data, sql};
 
 const FILE: &str = "profiles.yml";
 const IN_MEMORY: &str = ":memory:";
-/// They tune DuckDB, and cannot change an answer.
-const HINTS: [&str; 5] = [
+/// Settings that start so tune DuckDB or reach remote files, and cannot change an answer here.
+const HINTS: [&str; 8] = [
+    "s3_",
+    "azure_",
+    "http_",
     "enable_progress_bar",
     "max_temp_directory_size",
     "preserve_insertion_order",
@@ -129,8 +133,14 @@ impl Target {
         let groups = ["config_options", "settings"].map(|group| self.output.get(group));
         let settings = groups.into_iter().flatten().flat_map(Yaml::entries);
         let (limits, settings): (Vec<_>, Vec<_>) = settings
-            .filter(|(name, _)| !HINTS.contains(&name.as_str()))
+            .filter(|(name, _)| !HINTS.iter().any(|hint| name.starts_with(hint)))
             .partition(|(name, _)| MEMORY_LIMITS.contains(&name.as_str()));
+        if let Some(attached) = self.output.get("attach") {
+            let warning = attached.error(
+                "attach is not read: another database is the folder of its name beside this one",
+            );
+            basics.host.say(|text| Event::Warning(text), &warning.to_string());
+        }
         let mut options = Options::default();
         for (_, limit) in limits {
             let size: bytesize::ByteSize =

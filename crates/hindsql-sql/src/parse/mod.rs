@@ -191,7 +191,10 @@ impl<'a> Script<'a> {
             }
             "RESET" => Ok(Statement::Set { name: self.name()?, value: None }),
             "SET" => self.set(),
-            "BEGIN" | "START" | "COMMIT" | "ROLLBACK" | "END" | "ABORT" => {
+            // All before it is committed already, and there are no extensions to load.
+            "COMMIT" => Ok(Statement::Hint(None)),
+            "INSTALL" | "LOAD" => self.name().map(|_| Statement::Hint(None)),
+            "BEGIN" | "START" | "ROLLBACK" | "END" | "ABORT" => {
                 not_impl_err!(
                     "there are no transactions: each statement commits on its own, whole or not at all; RESTORE TABLE undoes one"
                 )
