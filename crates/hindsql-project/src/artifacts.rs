@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use hindsql_selector::{Fields, Freshness, Manifest, RunResults};
+use hindsql_selector::{Fields, Freshness, Macro, Manifest, Node, RunResults};
 use indexmap::IndexMap;
+use rayon::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result, origin, refuse};
@@ -151,11 +153,13 @@ pub(crate) fn project_metadata(settings: &Settings) -> Fields {
 }
 
 fn write(settings: &Settings, name: &str, artifact: &impl Serialize) -> Result<()> {
-    let bytes = match settings.secrets.is_empty() {
-        true => serde_json::to_vec(artifact)?,
-        false => serde_json::to_vec(&hidden(serde_json::to_value(artifact)?, &settings.secrets))?,
-    };
-    files::write(&settings.target_folder().join(name), &bytes)
+    files::write(&settings.target_folder().join(name), |file| match settings.secrets.is_empty() {
+        true => Ok(serde_json::to_writer(file, artifact)?),
+        false => Ok(serde_json::to_writer(
+            file,
+            &hidden(serde_json::to_value(artifact)?, &settings.secrets),
+        )?),
+    })
 }
 
 fn hidden(value: Value, secrets: &[String]) -> Value {
@@ -178,7 +182,10 @@ pub(crate) fn write_manifest(settings: &Settings, contents: &Contents) -> Result
     #[derive(Serialize)]
     struct Whole<'a> {
         #[serde(flatten)]
-        manifest: &'a Manifest,
+        sections: IndexMap<&'a str, IndexMap<&'a str, Box<RawValue>, foldhash::fast::RandomState>>,
+        metadata: &'a Fields,
+        macros: &'a IndexMap<String, Macro>,
+        disabled: &'a IndexMap<String, Vec<Node>>,
         groups: &'a Fields,
         selectors: Fields,
         docs: Fields,
@@ -200,10 +207,30 @@ pub(crate) fn write_manifest(settings: &Settings, contents: &Contents) -> Result
     }
     let (groups, selectors, docs) =
         (&contents.groups, contents.selectors.to_manifest(), Fields::new());
+    // The nodes are nearly all of it, and are written on every core.
+    let mut sections = IndexMap::new();
+    for (name, nodes) in manifest.sections() {
+        let written = Vec::from_iter(nodes)
+            .into_par_iter()
+            .map(|(id, node)| Ok((id.as_str(), to_raw_value(node)?)));
+        sections.insert(name, written.collect::<Result<Vec<_>>>()?.into_iter().collect());
+    }
+    let Manifest { metadata, macros, disabled, .. } = manifest;
     write(
         settings,
         MANIFEST,
-        &Whole { manifest, groups, selectors, docs, parent_map, child_map, group_map },
+        &Whole {
+            sections,
+            metadata,
+            macros,
+            disabled,
+            groups,
+            selectors,
+            docs,
+            parent_map,
+            child_map,
+            group_map,
+        },
     )
 }
 
@@ -248,7 +275,7 @@ pub(crate) fn write_results(
     let mut artifact = data::fields(
         json!({"metadata": metadata(settings, "run-results/v6"), "elapsed_time": seconds}),
     );
-    artifact.insert("results".into(), outcomes.iter().map(result).collect());
+    artifact.insert("results".into(), outcomes.par_iter().map(result).collect::<Vec<_>>().into());
     artifact.insert("args".into(), settings.basics.arguments().into_iter().chain(more).collect());
     write(settings, RUN_RESULTS, &artifact)
 }

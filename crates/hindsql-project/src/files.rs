@@ -1,6 +1,7 @@
 //! Reading and writing a project's files, with errors that name them.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::BufWriter;
 use std::path::Path;
 
 use crate::error::{Error, Result, origin};
@@ -29,13 +30,18 @@ pub(crate) fn read_text(path: &Path, shown: &str) -> Result<String> {
 }
 
 /// Replaces `path` whole or not at all, making its folders.
-pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+pub(crate) fn write(
+    path: &Path,
+    fill: impl FnOnce(&mut BufWriter<&File>) -> std::io::Result<()>,
+) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     let attempt = || {
         std::fs::create_dir_all(folder)?;
         let builder = tempfile::Builder::new();
-        let mut staged = builder.make_in(folder, |path| std::fs::File::create_new(path))?;
-        staged.write_all(bytes)?;
+        let staged = builder.make_in(folder, |path| File::create_new(path))?;
+        let mut buffered = BufWriter::with_capacity(1 << 18, staged.as_file());
+        fill(&mut buffered)?;
+        buffered.into_inner()?;
         staged.persist(path).map(drop).map_err(|failure| failure.error)
     };
     attempt().map_err(|cause| failed("write", path, cause))

@@ -1,5 +1,6 @@
 //! A loaded project, and the commands on it.
 
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -269,7 +270,9 @@ impl Project {
     /// Writes the `sources.json` of the last `source freshness` to `path` too.
     pub fn copy_freshness(&self, path: &Path) -> Result<()> {
         let text = files::read_text(&self.settings.target_folder().join(SOURCES), SOURCES)?;
-        files::write(&self.settings.host().directory.join(path), text.as_bytes())
+        files::write(&self.settings.host().directory.join(path), |file| {
+            file.write_all(text.as_bytes())
+        })
     }
 
     /// Compiles SQL that is no node of the project.

@@ -194,28 +194,29 @@ pub struct Manifest {
 impl Manifest {
     /// Every enabled node, of every kind.
     pub fn all(&self) -> impl Iterator<Item = &Node> {
-        self.sections().into_iter().flat_map(IndexMap::values)
+        self.sections().into_iter().flat_map(|(_, nodes)| nodes.values())
     }
 
     /// The enabled node with this unique id.
     pub fn get(&self, unique_id: &str) -> Option<&Node> {
-        self.sections().into_iter().find_map(|section| section.get(unique_id))
+        self.sections().into_iter().find_map(|(_, nodes)| nodes.get(unique_id))
     }
 
     pub(crate) fn project_name(&self) -> Option<&str> {
         self.metadata.get("project_name")?.as_str()
     }
 
-    fn sections(&self) -> [&IndexMap<String, Node>; 8] {
+    /// The maps of enabled nodes, by their names in the file.
+    pub fn sections(&self) -> [(&'static str, &IndexMap<String, Node>); 8] {
         [
-            &self.nodes,
-            &self.sources,
-            &self.exposures,
-            &self.metrics,
-            &self.semantic_models,
-            &self.saved_queries,
-            &self.unit_tests,
-            &self.functions,
+            ("nodes", &self.nodes),
+            ("sources", &self.sources),
+            ("exposures", &self.exposures),
+            ("metrics", &self.metrics),
+            ("semantic_models", &self.semantic_models),
+            ("saved_queries", &self.saved_queries),
+            ("unit_tests", &self.unit_tests),
+            ("functions", &self.functions),
         ]
     }
 }

@@ -42,16 +42,6 @@ impl Object for View {
 }
 
 pub(crate) fn graph_value(manifest: &Manifest, groups: &Fields) -> Value {
-    let sections = [
-        ("nodes", &manifest.nodes),
-        ("sources", &manifest.sources),
-        ("exposures", &manifest.exposures),
-        ("metrics", &manifest.metrics),
-        ("semantic_models", &manifest.semantic_models),
-        ("saved_queries", &manifest.saved_queries),
-        ("unit_tests", &manifest.unit_tests),
-        ("functions", &manifest.functions),
-    ];
-    let sections = sections.map(|(name, nodes)| (name, from_json(&json!(nodes))));
+    let sections = manifest.sections().map(|(name, nodes)| (name, from_json(&json!(nodes))));
     dict(sections.into_iter().chain([("groups", from_json(&json!(groups)))]))
 }

@@ -3,6 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use hindsql_jinja::Origin;
 use hindsql_selector::{Node, ResourceType};
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::config::is_enabled;
@@ -144,12 +145,13 @@ fn check_access(
     Ok(())
 }
 
-/// A test of something that is missing or disabled is disabled, as in dbt.
+/// A test of something that is missing or disabled is disabled, as in dbt, with a warning if it is
+/// missing.
 fn link_one(
     settings: &Settings,
     names: &Names,
     Parsed { node, code, references }: &mut Parsed,
-) -> Result<()> {
+) -> Result<Option<Error>> {
     let (mut refs, mut sources) = (Vec::new(), Vec::new());
     let is_test = matches!(node.resource_type, ResourceType::Test | ResourceType::UnitTest);
     for reference in references.iter() {
@@ -157,12 +159,11 @@ fn link_one(
         let parent = match names.resolve(reference, settings, &node.package_name) {
             Ok(parent) => parent,
             Err(cause) if is_test => {
-                if names.find(reference, "", "").is_none() {
-                    settings.warn(&at(cause
-                        .reworded(|text| format!("the test {} is left out: {text}", node.name))))?;
-                }
+                let warning =
+                    at(cause
+                        .reworded(|text| format!("the test {} is left out: {text}", node.name)));
                 node.config.insert("enabled".into(), false.into());
-                return Ok(());
+                return Ok(names.find(reference, "", "").is_none().then_some(warning));
             }
             Err(cause) => return Err(at(cause)),
         };
@@ -193,7 +194,7 @@ fn link_one(
     ) {
         node.details.extend([("refs".into(), refs.into()), ("sources".into(), sources.into())]);
     }
-    Ok(())
+    Ok(None)
 }
 
 fn check_config(node: &Node, groups: &HashSet<&str>) -> Result<()> {
@@ -217,7 +218,11 @@ fn check_config(node: &Node, groups: &HashSet<&str>) -> Result<()> {
     }
 }
 
-pub(super) fn link(settings: &Settings, all: Vec<Parsed>, contents: &mut Contents) -> Result<()> {
+pub(super) fn link(
+    settings: &Settings,
+    mut all: Vec<Parsed>,
+    contents: &mut Contents,
+) -> Result<()> {
     all.iter().for_each(|parsed| contents.names.add(&parsed.node));
     let Contents { manifest, groups, names, code: codes, .. } = contents;
     let groups = groups.values().filter_map(|group| group["name"].as_str()).collect();
@@ -228,12 +233,15 @@ pub(super) fn link(settings: &Settings, all: Vec<Parsed>, contents: &mut Content
         .collect();
     // By unique id, by relation, and by the name that `ref` takes.
     let mut taken: HashMap<String, Origin> = HashMap::default();
-    for mut parsed in all {
+    let linked = all.par_iter_mut().map(|parsed| {
         parsed.node.depends_on.nodes.retain(|id| !disabled.contains(id));
-        if is_enabled(&parsed.node) {
-            link_one(settings, names, &mut parsed)?;
-        }
-        let Parsed { node, code, .. } = parsed;
+        if is_enabled(&parsed.node) { link_one(settings, names, parsed) } else { Ok(None) }
+    });
+    let linked: Vec<_> = linked.collect();
+    manifest.nodes.reserve(all.len());
+    codes.reserve(all.len());
+    for (Parsed { node, code, .. }, warning) in all.into_iter().zip(linked) {
+        warning?.map_or(Ok(()), |warning| settings.warn(&warning))?;
         if !is_enabled(&node) {
             manifest.disabled.entry(node.unique_id.clone()).or_default().push(node);
             continue;

@@ -19,6 +19,9 @@ use crate::{data, files};
 /// dbt digests only the path of a larger seed.
 const DIGESTED_SEED_BYTES: u64 = 1 << 20;
 
+/// So that a node's map is made once.
+const USUAL_DETAILS: usize = 24;
+
 /// A node with only its names. `path` is from the folder of its kind.
 pub(super) fn named(
     package: &Package,
@@ -41,6 +44,7 @@ pub(super) fn named(
             .chain([name])
             .map(str::to_owned)
             .collect(),
+        details: Fields::with_capacity(USUAL_DETAILS),
         ..Node::default()
     }
 }

@@ -19,6 +19,11 @@ use crate::sql::{joined, quoted};
 
 const NEW_ROWS: &str = "temp.main.\"#new rows\"";
 
+fn new_rows() -> TableName {
+    let [database, schema] = [TableName::TEMPORARY, "main"].map(|part| Some(part.to_owned()));
+    TableName { database, schema, table: "#new rows".to_owned() }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Strategy {
     Append,
@@ -121,9 +126,10 @@ impl Job<'_> {
         let count = self
             .execute(&format!("create or replace temp table \"#new rows\" as\n{}", contract.query))?
             .rows;
-        let changes = rules
-            .on_schema_change
-            .changes(existing.columns(), self.columns_of(&format!("from {NEW_ROWS}"))?)?;
+        let changes = rules.on_schema_change.changes(
+            existing.columns(),
+            self.connection.relation(&new_rows())?.map(|found| found.columns()).unwrap_or_default(),
+        )?;
         let alter = |changes: &[String]| match changes {
             [] => Ok(()),
             _ => self.execute(&format!("alter table {target} {}", changes.join(", "))).map(drop),
@@ -166,11 +172,9 @@ impl Job<'_> {
 
     /// The statements of a strategy that is the project's own.
     fn by_macro(&self, rules: &Rules, columns: Vec<ColumnType>) -> Result<String> {
-        let [database, schema] = ["temp", "main"].map(|part| Some(part.to_owned()));
-        let new_rows = TableName { database, schema, table: "#new rows".to_owned() };
         let arguments = dict([
             ("target_relation", Relation::new(self.name.clone()).into()),
-            ("temp_relation", Relation::new(new_rows).into()),
+            ("temp_relation", Relation::new(new_rows()).into()),
             ("unique_key", from_json(self.node.setting("unique_key"))),
             ("dest_columns", columns_value(columns)),
             ("incremental_predicates", from_json(&rules.predicates.clone().into())),

@@ -82,8 +82,8 @@ impl File {
 }
 
 fn slashed(path: &Path, from: &Path) -> String {
-    let parts = path.strip_prefix(from).unwrap_or(path).iter().map(|part| part.to_string_lossy());
-    parts.collect::<Vec<_>>().join("/").replace("//", "/")
+    let path = path.strip_prefix(from).unwrap_or(path).to_string_lossy();
+    path.replace(std::path::MAIN_SEPARATOR, "/")
 }
 
 pub(crate) fn is_hook(key: &str) -> bool {
