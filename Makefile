@@ -47,8 +47,8 @@ interop: $(INTEROP)/ready
 	HINDSQL=$(abspath $(TARGET))/debug/hindsql $(INTEROP)/bin/python -B -m pytest -q -p no:cacheprovider interop
 
 lint-python: $(INTEROP)/ready
-	$(INTEROP)/bin/ruff check --no-cache bench interop
-	$(INTEROP)/bin/ruff format --no-cache --check bench interop
+	$(INTEROP)/bin/ruff check --no-cache bench interop crates
+	$(INTEROP)/bin/ruff format --no-cache --check bench interop crates
 	$(INTEROP)/bin/mypy --cache-dir $(TARGET)/mypy bench
 
 bench: $(PEERS)/ready

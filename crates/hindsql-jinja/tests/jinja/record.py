@@ -28,7 +28,7 @@ def answer(mode, template):
     template = template.replace("␊", "\n").replace("␍", "\r")
     try:
         result = get_rendered(template, context(), None, mode == "lenient", mode == "native")
-    except BaseException:
+    except BaseException:  # noqa: BLE001 - whatever dbt raises, the recorded answer is "error"
         return "error"
     return json.dumps(result, ensure_ascii=False, separators=(",", ":"))
 
