@@ -122,8 +122,10 @@ impl Scope {
     fn bind(self: &Arc<Self>, defined: &Defined, is_dependency: bool) -> Value {
         if is_dependency && self.live.is_none() {
             let macros = &mut self.found.lock().macros;
-            if !macros.contains(&defined.unique_id) {
-                macros.push(defined.unique_id.clone());
+            // dbt's manifest has a built-in macro by the name that calls it.
+            let id = defined.unique_id.replacen("macro.dbt.default__", "macro.dbt.", 1);
+            if !macros.contains(&id) {
+                macros.push(id);
             }
         }
         defined.code.bind(Value::from_object(Globals { scope: Arc::clone(self), is_node: false }))

@@ -149,7 +149,7 @@ pub(super) fn add(node: &mut Node, rendered: Fields, written: Fields) {
 fn blanks(kind: ResourceType) -> Value {
     match kind {
         ResourceType::Model => {
-            json!({"version": null, "latest_version": null, "deprecation_date": null, "constraints": [], "metrics": []})
+            json!({"version": null, "latest_version": null, "deprecation_date": null, "time_spine": null, "constraints": [], "metrics": []})
         }
         ResourceType::Test => json!({"columns": {}, "patch_path": null, "metrics": []}),
         ResourceType::Seed => json!({"raw_code": ""}),

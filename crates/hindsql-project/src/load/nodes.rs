@@ -212,7 +212,8 @@ fn describe(node: &mut Node, description: &Description) -> Result<()> {
             node,
             json!({
                 "version": version, "latest_version": description.latest_version,
-                "deprecation_date": property("deprecation_date"), "constraints": data::items(&property("constraints")),
+                "deprecation_date": property("deprecation_date"), "time_spine": property("time_spine"),
+                "constraints": data::items(&property("constraints")),
             }),
         );
     }
