@@ -57,6 +57,8 @@ bench: $(PEERS)/ready
 	$(BENCH) bench/snapshot.py $(BENCH_FLAGS) --peers duckdb,delta-rs --strategy check
 	$(BENCH) bench/snapshot.py $(BENCH_FLAGS) --peers duckdb,delta-rs --key uuid
 	$(BENCH) bench/snapshot_shapes.py $(BENCH_FLAGS)
+	$(BENCH) bench/history.py $(BENCH_FLAGS)
+	$(BENCH) bench/history.py $(BENCH_FLAGS) --key uuid
 	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --peers clickhouse,duckdb
 	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --shape sparse
 	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --shape uuid

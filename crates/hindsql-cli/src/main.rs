@@ -1,6 +1,8 @@
 //! The `hindsql` command. Results go to standard output, and everything else to standard error.
 #![expect(clippy::print_stderr, reason = "this is the part that talks to people")]
 
+mod history;
+mod location;
 mod output;
 mod project;
 mod running;
@@ -41,6 +43,8 @@ struct Arguments {
 enum Command {
     /// Run SQL given with -c, in a file, or on standard input; or open the shell
     Sql(sql::Arguments),
+    /// Print one key's timeline in a snapshot, with the cells that changed marked
+    History(history::Arguments),
     #[command(flatten)]
     Project(Box<project::Command>),
     /// Run sqllogictest files, each on a new database
@@ -66,6 +70,7 @@ fn run(command: Command) -> Result<ExitCode, Failure> {
         .build()?;
     let outcome = match command {
         Command::Sql(arguments) => runtime.block_on(sql::run(arguments)),
+        Command::History(arguments) => runtime.block_on(history::run(arguments)),
         Command::Project(command) => project::run(*command, runtime.handle().clone()),
         Command::Slt(arguments) => runtime.block_on(slt::run(arguments)),
         Command::Completions { shell } => {

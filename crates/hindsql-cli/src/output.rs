@@ -25,8 +25,8 @@ pub(crate) enum Format {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Printing {
     pub format: Format,
-    /// Of a table on a terminal.
-    pub most_rows: usize,
+    /// Of a table on a terminal. Without it, a table is never cut to fit.
+    pub most_rows: Option<usize>,
 }
 
 /// Standard output, and the progress bar that must make way for it.
@@ -70,7 +70,9 @@ pub(crate) async fn print(
             }
             return sink.flush(&mut out);
         }
-        Format::Table if std::io::stdout().is_terminal() => {
+        Format::Table
+            if let Some(most_rows) = most_rows.filter(|_| std::io::stdout().is_terminal()) =>
+        {
             let columns = console::Term::stdout()
                 .size_checked()
                 .map_or(usize::from(u16::MAX), |(_, columns)| columns.into());

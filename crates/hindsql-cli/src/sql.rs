@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use hindsql::{Database, Options};
+use hindsql::Options;
 
+use crate::location::Location;
 use crate::output::{Format, Printing};
 use crate::running::{report, run_script};
-use crate::{Failure, project, shell};
+use crate::{Failure, shell};
 
 const SHOWN_ROWS: usize = 40;
 
@@ -21,18 +22,8 @@ const SHOWN_ROWS: usize = 40;
   hindsql sql --db shop < load.sql
   hindsql sql --db shop -c \"REFRESH SNAPSHOT customers_history\"")]
 pub(crate) struct Arguments {
-    /// The database's folder, created if missing [default: in memory]
-    #[arg(long, value_name = "PATH")]
-    db: Option<PathBuf>,
-    /// Use the database of the dbt project in this folder
-    #[arg(long, value_name = "PATH", conflicts_with_all = ["db", "memory_limit"])]
-    project_dir: Option<PathBuf>,
-    /// The folder of that project's profiles.yml
-    #[arg(long, value_name = "PATH", requires = "project_dir")]
-    profiles_dir: Option<PathBuf>,
-    /// The target of that project's profile
-    #[arg(short, long, value_name = "NAME", requires = "project_dir")]
-    target: Option<String>,
+    #[command(flatten)]
+    location: Location,
     /// The statements to run
     #[arg(
         short = 'c',
@@ -55,7 +46,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
     /// Spill to disk past this much memory, such as 2GB [default: no limit]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", conflicts_with = "project_dir")]
     memory_limit: Option<ByteSize>,
 }
 
@@ -75,18 +66,9 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
             .memory_limit
             .map(|size| usize::try_from(size.as_u64()).unwrap_or(usize::MAX)),
     };
-    let database = match arguments.db {
-        Some(url) if url.to_string_lossy().contains("://") => {
-            return Err(format!("{} is not a folder on this machine", url.display()).into());
-        }
-        Some(folder) => Database::open(folder, options)?,
-        None if let Some(folder) = arguments.project_dir => {
-            project::database(folder, arguments.profiles_dir, arguments.target)?
-        }
-        None => Database::in_memory(options)?,
-    };
+    let database = arguments.location.open(options)?;
     let printing =
-        Printing { format: arguments.format, most_rows: arguments.max_rows.unwrap_or(SHOWN_ROWS) };
+        Printing { format: arguments.format, most_rows: arguments.max_rows.or(Some(SHOWN_ROWS)) };
     let Some(script) = script else {
         return shell::run(database, printing).await.map(|()| ExitCode::SUCCESS);
     };

@@ -1,19 +1,22 @@
-//! The parts of a physical plan that are ours rather than DataFusion's. They change how fast a
-//! query runs, and never its answer.
+//! The parts of a physical plan that are ours rather than DataFusion's. But for `ASOF JOIN`,
+//! they change how fast a query runs, and never its answer.
 //!
 //! | To follow | Read |
 //! |---|---|
 //! | A value out of a Parquet file | `parquet` |
 //! | The order and the sides of joins | `joins` |
 //! | A join's keys down to the scans below it | `keys` |
+//! | A row to the nearest in time | `asof` |
 //! | Keeping a grouping's table small | `stretches` |
 
+mod asof;
 mod joins;
 mod keys;
 mod parquet;
 mod rules;
 mod stretches;
 
+pub use asof::{is_nearest, nearest};
 pub use parquet::{ParquetFiles, ROWS_SCANNED};
 pub use rules::physical_rules;
 

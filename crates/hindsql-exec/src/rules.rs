@@ -13,7 +13,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 
-use crate::{Plan, joins, keys, stretches};
+use crate::{Plan, asof, joins, keys, stretches};
 
 type AnyRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -52,7 +52,11 @@ pub fn physical_rules() -> Vec<AnyRule> {
         ours("stretches", stretches::add_stretches),
         ours("yielding", yield_in_products),
     ];
-    rules.chain(last.into_iter().flatten()).collect()
+    ours("asof_joins", asof::plan_joins)
+        .into_iter()
+        .chain(rules)
+        .chain(last.into_iter().flatten())
+        .collect()
 }
 
 /// Lets a join of every row with every other be cancelled. A task can stop only when it yields, and

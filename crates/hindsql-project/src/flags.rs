@@ -106,6 +106,9 @@ pub struct RunFlags {
     /// Keep each test's failing rows in a table
     #[arg(long)]
     pub store_failures: bool,
+    /// Whether snapshots only count what they would do. It is a flag of `snapshot` alone.
+    #[arg(skip)]
+    pub dry_run: bool,
 }
 
 /// All the flags of a command.

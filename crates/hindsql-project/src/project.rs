@@ -259,7 +259,10 @@ impl Project {
                 artifacts::forget_results(&self.settings);
             }
             let report = self.report(&run, run.execute(&plan)?, Fields::new())?;
-            let is_done = command.writes() && report.succeeded() && !run.is_trial();
+            let is_done = command.writes()
+                && report.succeeded()
+                && !run.is_trial()
+                && !self.settings.flags().run.dry_run;
             if is_done && self.earlier.is_target && self.covers_modified(&graph, &selection)? {
                 self.write_manifest(true)?;
             }

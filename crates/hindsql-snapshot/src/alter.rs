@@ -10,12 +10,12 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{ident, lit};
 use hindsql_store::{Column, Group, Planner, StoredQuery, TableSchema, Transaction};
 
-use crate::binding::Bound;
+use crate::binding::{Bound, bind_scope};
 use crate::columns::{Meta, deletion_marks, with_columns};
 use crate::ids::time_text;
 use crate::options::Options;
 use crate::snapshot::Config;
-use crate::{CLOSED, GONE, Setting, Snapshot};
+use crate::{CLOSED, Setting, Snapshot};
 
 impl Snapshot {
     /// Applies `changes` to the options, and replaces the stored query if `query` is given.
@@ -33,8 +33,8 @@ impl Snapshot {
         let mut config = Config::new(planner, self.config.settings.with(changes)?)?;
         let options = config.settings.options()?;
         config.marks_deletes |= self.config.marks_deletes;
-        config.key_has_changed =
-            self.config.key_has_changed || options.unique_key != self.options.unique_key;
+        config.has_foreign_ids =
+            self.config.has_foreign_ids || options.unique_key != self.options.unique_key;
         if options.valid_to_current == self.options.valid_to_current {
             config.open_end = self.config.open_end;
         }
@@ -42,7 +42,9 @@ impl Snapshot {
         let schema = self.schema_under(&meta)?;
         let stored = self.data_columns()?;
         let fits = |source: &Schema| {
-            Bound::new(planner, &options, &meta.follow(Some(&schema), source)?.1).map(drop)
+            let (table, source) = meta.follow(Some(&schema), source)?;
+            Bound::new(planner, &options, &source)?;
+            bind_scope(planner, &options, &table).map(drop)
         };
         match source.map(fits) {
             None => fits(&stored)?,
@@ -67,18 +69,10 @@ impl Snapshot {
         transaction.finish("ALTER SNAPSHOT", work).await
     }
 
-    /// The table's columns other than the meta columns.
-    fn data_columns(&self) -> Result<SchemaRef> {
-        let meta = self.config.meta(&self.options).columns()?;
-        let fields = self.rows.state().schema.arrow().fields().iter();
-        let fields = fields.filter(|field| meta.iter().all(|meta| meta.name != *field.name()));
-        Ok(Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>())))
-    }
-
     /// The table's columns, with `dbt_is_deleted` added if `meta` is the first to need it.
     fn schema_under(&self, meta: &Meta) -> Result<TableSchema> {
         let schema = &self.rows.state().schema;
-        let (old, new) = (self.config.meta(&self.options).columns()?, meta.columns()?);
+        let (old, new) = (self.meta().columns()?, meta.columns()?);
         if let Some((old, new)) = old.iter().zip(&new).find(|(old, new)| old.name != new.name) {
             return plan_err!(
                 "a snapshot's meta columns cannot be renamed ({} to {}); keep snapshot_meta_column_names as it was, and rename them in a view",
@@ -127,7 +121,7 @@ impl Snapshot {
         if options.unique_key == self.options.unique_key || self.rows.state().files.is_empty() {
             return Ok(());
         }
-        transaction.remove_files(|file| file.group() == GONE);
+        transaction.remove_files(|file| file.is_private());
         self.rekey(planner, transaction, &options.unique_key, stored).await
     }
 
@@ -140,7 +134,8 @@ impl Snapshot {
     ) -> Result<()> {
         let adds_marks = meta.marks_deletes && !self.config.marks_deletes;
         let moves_end = meta.open_end != self.config.open_end;
-        let is_stale = |group: Group| group != GONE && (adds_marks || moves_end && group != CLOSED);
+        let is_stale =
+            |group: Group| !group.is_private() && (adds_marks || moves_end && group != CLOSED);
         let files = transaction
             .state()
             .files

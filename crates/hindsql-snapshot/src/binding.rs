@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, SchemaError, plan_datafusion_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, Volatility, ident};
 use hindsql_store::keys::Derived;
 use hindsql_store::types::sql_name;
-use hindsql_store::{Planner, same_name, suggest};
+use hindsql_store::{Planner, TableSchema, same_name, suggest};
 
 use crate::columns::{is_time, to_micros};
 use crate::options::{Options, Strategy};
@@ -43,21 +43,38 @@ pub(crate) struct Bound {
     pub updated_at: Option<Expr>,
     /// `None` under the timestamp strategy.
     pub checks: Option<Vec<Expr>>,
+    pub overwritten: Vec<String>,
 }
 
 impl Bound {
     pub fn new(planner: &dyn Planner, options: &Options, source: &SchemaRef) -> Result<Self> {
         let columns = DFSchema::try_from(Arc::clone(source))?;
         let key = bind_comparable(planner, "unique_key", &options.unique_key, &columns)?;
+        let overwritten = bind_columns("overwrite_cols", &options.overwrite_cols, &columns)?;
         let checks = match &options.strategy {
             Strategy::Timestamp => None,
-            Strategy::CheckAll => {
-                Some(source.fields().iter().map(|field| ident(field.name())).collect())
+            Strategy::CheckAll(excluded) => {
+                let excluded = bind_columns("exclude_cols", excluded, &columns)?;
+                let all = source.fields().iter().map(|field| field.name());
+                let is_checked =
+                    |name: &&String| !excluded.contains(name) && !overwritten.contains(name);
+                Some(all.filter(is_checked).map(ident).collect())
             }
             Strategy::Check(checked) => {
                 Some(bind_comparable(planner, "check_cols", checked, &columns)?)
             }
         };
+        for (option, parts) in
+            [("unique_key", &key[..]), ("check_cols", checks.as_deref().unwrap_or_default())]
+        {
+            let mut read = parts.iter().flat_map(Expr::column_refs);
+            if let Some(both) = read.find(|column| overwritten.contains(&column.name)) {
+                return plan_err!(
+                    "{} is in both overwrite_cols and {option}; a column that is overwritten has no history, so take it out of one",
+                    both.name
+                );
+            }
+        }
         // Matched rows are already known to agree on the key.
         let checks = checks.map(|checks: Vec<_>| {
             checks.into_iter().filter(|check| !key.contains(check)).collect()
@@ -75,8 +92,57 @@ impl Bound {
             }
             updated_at = Some(expression);
         }
-        Ok(Self { key, updated_at, checks })
+        Ok(Self { key, updated_at, checks, overwritten })
     }
+}
+
+fn lacking(option: &str, name: &str, columns: &DFSchema) -> DataFusionError {
+    let names = columns.fields().iter().map(|field| field.name().as_str());
+    plan_datafusion_err!("{option} names {name}, which the source lacks; {}", suggest(name, names))
+}
+
+/// A name needs no quoting, whatever it holds.
+fn column_named<'a>(name: &str, columns: &'a DFSchema) -> Option<&'a String> {
+    columns.fields().iter().map(|field| field.name()).find(|own| same_name(own, name.trim()))
+}
+
+/// The columns of these names, each once, as the source spells them.
+fn bind_columns(option: &str, names: &[String], columns: &DFSchema) -> Result<Vec<String>> {
+    let mut found = Vec::new();
+    for name in names {
+        let unquoted = name.strip_prefix('"').and_then(|name| name.strip_suffix('"'));
+        let own = column_named(name, columns).or_else(|| column_named(unquoted?, columns));
+        let own = own.ok_or_else(|| lacking(option, name, columns))?;
+        found.extend((!found.contains(own)).then(|| own.clone()));
+    }
+    Ok(found)
+}
+
+/// A condition on one row. A whole number stands for whether it is not zero.
+pub(crate) fn bind_condition(
+    planner: &dyn Planner,
+    clause: &str,
+    text: &str,
+    columns: &Schema,
+) -> Result<Derived> {
+    let named = DFSchema::try_from(columns.clone())?;
+    let condition = bind(planner, clause, text, &named)?;
+    let data_type = condition.get_type(&named)?;
+    if !(data_type.is_integer() || matches!(data_type, DataType::Boolean | DataType::Null)) {
+        return plan_err!("{clause} ({text}) is {}, not a condition", sql_name(&data_type));
+    }
+    let holds = condition.cast_to(&DataType::Boolean, &named)?.is_true();
+    Derived::plan(planner.session(), columns, vec![holds])
+}
+
+/// `delete_scope`, which is asked of stored versions.
+pub(crate) fn bind_scope(
+    planner: &dyn Planner,
+    options: &Options,
+    table: &TableSchema,
+) -> Result<Option<Derived>> {
+    let bind = |text: &String| bind_condition(planner, "delete_scope", text, table.arrow());
+    options.delete_scope.as_ref().map(bind).transpose()
 }
 
 /// Expressions that are evaluated on stored rows too, and so must give the same answer every time.
@@ -102,22 +168,18 @@ fn varies(expression: &Expr) -> Result<bool> {
 }
 
 fn bind(planner: &dyn Planner, option: &str, text: &str, columns: &DFSchema) -> Result<Expr> {
-    let names = || columns.fields().iter().map(|field| field.name().as_str());
-    // A name needs no quoting, whatever it holds.
-    if let Some(name) = names().find(|name| same_name(name, text.trim())) {
+    if let Some(name) = column_named(text, columns) {
         return Ok(ident(name));
     }
-    let lacking = |name: &str| {
-        plan_datafusion_err!(
-            "{option} names {name}, which the source lacks; {}",
-            suggest(name, names())
-        )
-    };
+    let lacking = |name: &str| lacking(option, name, columns);
     let expression = planner.expression(text, columns).map_err(|cause| match cause.find_root() {
         DataFusionError::SchemaError(error, _) => match &**error {
             SchemaError::FieldNotFound { field, .. } => lacking(field.name()),
             _ => cause.context(format!("{option} ({text})")),
         },
+        DataFusionError::SQL(..) if text.contains(['=', '<', '>']) => {
+            cause.context(format!("{option} ({text})"))
+        }
         DataFusionError::SQL(..) if text.contains(',') && !text.contains('(') => {
             plan_datafusion_err!("{option} ({text}) is not one column; write several as a list, such as ['a', 'b']")
         }

@@ -6,12 +6,13 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, StringViewArray, TimestampMicrosecondArray,
     new_null_array,
 };
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{cast, interleave};
 use datafusion::arrow::datatypes::{
     DataType, Field, Int64Type, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType,
 };
 use datafusion::common::{ScalarValue, exec_datafusion_err, plan_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, lit};
 use hindsql_store::types::{TIMESTAMP, sql_name, strict_cast, widened};
 use hindsql_store::{Column, TableSchema, same_name};
 
@@ -48,6 +49,12 @@ impl Meta {
         ];
         let used = columns.into_iter().take(if self.marks_deletes { 5 } else { 4 });
         used.map(|(name, data_type)| Column::new(name, data_type)).collect()
+    }
+
+    /// The columns of `table` that are not these.
+    pub fn others_of(&self, table: &TableSchema) -> Result<SchemaRef> {
+        let own = self.columns()?;
+        Ok(only(table.arrow(), |name| own.iter().all(|column| column.name != *name)))
     }
 
     /// The table's columns after a run on `source`, and the source's as the table names and types
@@ -109,6 +116,26 @@ impl Meta {
         with_columns(table.arrow(), rows, &meta)
     }
 
+    /// The `dbt_valid_to` of versions that have these ends, or none.
+    pub fn ends(&self, ends: impl Iterator<Item = Option<i64>>) -> ArrayRef {
+        Arc::new(ends.map(|end| end.or(self.open_end)).collect::<TimestampMicrosecondArray>())
+    }
+
+    /// The inverse of [`Self::ends`], for the versions in `rows`.
+    pub fn ends_in(&self, rows: &RecordBatch) -> Result<Vec<Option<i64>>> {
+        let ends = to_micros(column(rows, &self.names.valid_to)?)?;
+        Ok(ends.iter().map(|end| end.filter(|_| end != self.open_end)).collect())
+    }
+
+    /// Which of `rows` are tombstones.
+    pub fn tombstones_in(&self, rows: &RecordBatch) -> Vec<bool> {
+        let marks = rows.column_by_name(&self.names.is_deleted).filter(|_| self.marks_deletes);
+        match marks.and_then(|marks| marks.as_string_view_opt()) {
+            Some(marks) => marks.iter().map(|mark| mark == Some("True")).collect(),
+            None => vec![false; rows.num_rows()],
+        }
+    }
+
     pub fn open_ends(&self, rows: usize) -> Result<ArrayRef> {
         ScalarValue::TimestampMicrosecond(self.open_end, None).to_array_of_size(rows)
     }
@@ -134,6 +161,10 @@ pub(crate) fn with_columns(
         found.unwrap_or_else(|| new_null_array(field.data_type(), rows.num_rows()))
     };
     Ok(RecordBatch::try_new(Arc::clone(schema), schema.fields().iter().map(column).collect())?)
+}
+
+pub(crate) fn time_literal(micros: i64) -> Expr {
+    lit(ScalarValue::TimestampMicrosecond(Some(micros), None))
 }
 
 pub(crate) fn times(micros: Vec<i64>) -> ArrayRef {
@@ -177,9 +208,22 @@ pub(crate) fn gone_columns(
     key_inputs: &Schema,
     names: &MetaNames,
 ) -> SchemaRef {
-    let is_kept = |name: &String| {
+    only(table.arrow(), |name| {
         key_inputs.index_of(name).is_ok() || [&names.valid_from, &names.valid_to].contains(&name)
-    };
-    let fields = table.arrow().fields().iter().filter(|field| is_kept(field.name()));
+    })
+}
+
+/// The columns of `schema` whose names are `wanted`.
+pub(crate) fn only(schema: &Schema, wanted: impl Fn(&String) -> bool) -> SchemaRef {
+    let fields = schema.fields().iter().filter(|field| wanted(field.name()));
     Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()))
+}
+
+/// A row of one of several batches.
+pub(crate) type Place = (usize, usize);
+
+/// One column of the rows at `places`.
+pub(crate) fn gathered(batches: &[RecordBatch], name: &str, places: &[Place]) -> Result<ArrayRef> {
+    let arrays = batches.iter().map(|batch| column(batch, name).map(AsRef::as_ref));
+    Ok(interleave(&arrays.collect::<Result<Vec<_>>>()?, places)?)
 }

@@ -18,13 +18,15 @@
 //!   retires its row and appends a closed copy, so a refresh never opens a closed file.
 //! - A key with no open row has one *gone* row in a private file, which says where its history
 //!   ends. Every key is therefore live exactly once among the open, tombstone and gone files.
+//! - An event of a change log that leaves no mark on the versions is kept in a private file, since
+//!   a later event can give it one.
 //!
 //! # Example
 //!
 //! ```
 //! use std::sync::Arc;
 //! use datafusion::prelude::SessionContext;
-//! use hindsql_snapshot::{Definition, Setting, Snapshot};
+//! use hindsql_snapshot::{Definition, RunOptions, Setting, Snapshot};
 //! use hindsql_store::{Storage, Table};
 //!
 //! # #[tokio::main]
@@ -38,7 +40,7 @@
 //! let monday = context.sql("SELECT 1 AS id, 'free' AS plan").await?;
 //! Snapshot::create(&table, definition, monday).await?;
 //! let tuesday = context.sql("SELECT 1 AS id, 'pro' AS plan").await?;
-//! assert_eq!(Snapshot::refresh(&table, tuesday, None).await?.updated, 1);
+//! assert_eq!(Snapshot::refresh(&table, tuesday, RunOptions::default()).await?.updated, 1);
 //!
 //! context.register_table("history", Arc::new(Snapshot::open(&table).await?))?;
 //! assert_eq!(context.table("history").await?.count().await?, 2);
@@ -46,20 +48,26 @@
 //! # }
 //! ```
 
+mod adopt;
 mod alter;
 mod binding;
 mod columns;
+mod diff;
+mod erase;
 mod ids;
+mod key_history;
+mod mend;
 mod options;
 mod refresh;
 mod rekey;
 mod snapshot;
 mod timeline;
 
+pub use adopt::Adoption;
 pub use binding::time_of;
 use hindsql_store::Group;
-pub use options::Setting;
-pub use refresh::Counts;
+pub use options::{OPTIONS, Setting};
+pub use refresh::{ChangeLog, Counts, RunOptions};
 pub use snapshot::{Definition, Snapshot};
 
 const OPEN: Group = Group::public("open");
@@ -67,3 +75,7 @@ const TOMBSTONES: Group = Group::public("tombstones");
 const CLOSED: Group = Group::cold("closed");
 /// The key's columns, `dbt_valid_from` and `dbt_valid_to` of each gone key's last version.
 const GONE: Group = Group::private("gone");
+/// Events that changed no checked value, each as the version that it would have opened.
+const SILENT: Group = Group::private("silent");
+/// The key's columns and `dbt_valid_from` of delete events that found nothing to close.
+const SILENT_DELETES: Group = Group::private("silentDeletes");

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::Result;
+use hindsql_store::keys::key_text;
 use hindsql_store::{same_name, suggest};
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +17,7 @@ pub enum Setting {
     Null,
     /// `true` or `false`.
     Flag(bool),
-    /// A word, a column's name or the text of an expression.
+    /// A word, a number, a column's name or the text of an expression.
     Text(String),
     /// Several columns or expressions.
     List(Vec<String>),
@@ -23,7 +25,8 @@ pub enum Setting {
     Map(BTreeMap<String, String>),
 }
 
-const NAMES: [&str; 9] = [
+/// The name of every option that a snapshot keeps.
+pub const OPTIONS: [&str; 13] = [
     "unique_key",
     "strategy",
     "updated_at",
@@ -33,7 +36,15 @@ const NAMES: [&str; 9] = [
     "dbt_valid_to_current",
     "snapshot_meta_column_names",
     "backdated",
+    "exclude_cols",
+    "overwrite_cols",
+    DELETE_SCOPE,
+    MAX_DELETED_FRACTION,
 ];
+const DELETE_SCOPE: &str = "delete_scope";
+const MAX_DELETED_FRACTION: &str = "max_deleted_fraction";
+/// Given beside the options when a history is adopted, and not kept.
+pub(crate) const REPAIR: &str = "repair";
 
 /// The options as written: what is stored.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +53,8 @@ pub(crate) struct Settings(BTreeMap<String, Setting>);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Strategy {
     Timestamp,
-    CheckAll,
+    /// Every column but these.
+    CheckAll(Vec<String>),
     Check(Vec<String>),
 }
 
@@ -73,6 +85,32 @@ pub(crate) struct Options {
     pub valid_to_current: Option<String>,
     pub meta: MetaNames,
     pub keep_backdated: bool,
+    pub overwrite_cols: Vec<String>,
+    pub delete_scope: Option<String>,
+    pub max_deleted_fraction: Option<f64>,
+}
+
+impl Options {
+    pub fn key_name(&self) -> String {
+        self.unique_key.join(", ")
+    }
+
+    /// Such as `id 4, 7`, for a message.
+    pub fn some_keys(&self, keys: &[ArrayRef], rows: impl Iterator<Item = usize>) -> String {
+        const SHOWN: usize = 5;
+        let mut texts: Vec<String> = Vec::new();
+        for text in rows.map(|row| key_text(keys, row)) {
+            if texts.len() == SHOWN && !texts.contains(&text) {
+                texts.push("...".to_owned());
+                break;
+            }
+            texts.extend((!texts.contains(&text)).then_some(text));
+        }
+        match (keys, self.key_name()) {
+            ([_], name) => format!("{name} {}", texts.join(", ")),
+            (_, name) => format!("({name}) {}", texts.join(", ")),
+        }
+    }
 }
 
 impl Settings {
@@ -80,8 +118,13 @@ impl Settings {
     pub fn with(&self, changes: &[(String, Setting)]) -> Result<Self> {
         let mut settings = self.0.clone();
         for (position, (name, value)) in changes.iter().enumerate() {
-            let Some(known) = NAMES.into_iter().find(|known| same_name(known, name)) else {
-                return plan_err!("unknown snapshot option {name}; {}", suggest(name, NAMES));
+            let Some(known) = OPTIONS.into_iter().find(|known| same_name(known, name)) else {
+                if same_name(name, REPAIR) {
+                    return plan_err!(
+                        "{REPAIR} mends the history that HISTORY FROM adopts, and there is none here"
+                    );
+                }
+                return plan_err!("unknown snapshot option {name}; {}", suggest(name, OPTIONS));
             };
             if changes[..position].iter().any(|(earlier, _)| same_name(earlier, name)) {
                 return plan_err!("the option {known} is given twice; keep one");
@@ -94,6 +137,20 @@ impl Settings {
         Ok(Self(settings))
     }
 
+    /// These settings with the `changes` that one run makes for itself.
+    pub fn for_run(&self, changes: &[(String, Setting)]) -> Result<Self> {
+        let settings = self.with(changes)?;
+        let is_of_a_run = |name: &str| {
+            [DELETE_SCOPE, MAX_DELETED_FRACTION].iter().any(|own| same_name(own, name))
+        };
+        match changes.iter().find(|(name, _)| !is_of_a_run(name)) {
+            Some((name, _)) => plan_err!(
+                "one run can set only {DELETE_SCOPE} and {MAX_DELETED_FRACTION}; change {name} with ALTER SNAPSHOT"
+            ),
+            None => Ok(settings),
+        }
+    }
+
     pub fn options(&self) -> Result<Options> {
         let Some(unique_key) = self.list("unique_key")? else {
             return plan_err!(
@@ -101,11 +158,20 @@ impl Settings {
             );
         };
         let updated_at = self.text("updated_at")?.map(str::to_owned);
+        let (hard_deletes, delete_scope) = (self.hard_deletes()?, self.text(DELETE_SCOPE)?);
+        if hard_deletes == HardDeletes::Ignore && delete_scope.is_some() {
+            return plan_err!(
+                "{DELETE_SCOPE} does nothing while missing keys are ignored; set hard_deletes to 'invalidate' or 'new_record'"
+            );
+        }
         Ok(Options {
             unique_key,
             strategy: self.strategy(updated_at.is_some())?,
             updated_at,
-            hard_deletes: self.hard_deletes()?,
+            hard_deletes,
+            overwrite_cols: self.list("overwrite_cols")?.unwrap_or_default(),
+            delete_scope: delete_scope.map(str::to_owned),
+            max_deleted_fraction: self.fraction(MAX_DELETED_FRACTION)?,
             valid_to_current: self.text("dbt_valid_to_current")?.map(str::to_owned),
             meta: self.meta_names()?,
             keep_backdated: self
@@ -131,6 +197,18 @@ impl Settings {
         }
     }
 
+    fn fraction(&self, name: &str) -> Result<Option<f64>> {
+        let number = match self.0.get(name) {
+            None => return Ok(None),
+            Some(Setting::Text(number)) => number.trim().parse().ok(),
+            Some(_) => None,
+        };
+        match number.filter(|number| (0.0..=1.0).contains(number)) {
+            None => plan_err!("{name} takes a number from 0 to 1, such as 0.1 for a tenth"),
+            fraction => Ok(fraction),
+        }
+    }
+
     fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
         let Some(word) = self.text(name)? else { return Ok(None) };
         let chosen = choices.iter().find(|(choice, _)| same_name(choice, word));
@@ -144,6 +222,12 @@ impl Settings {
         let by_timestamp = self.choice("strategy", &[("timestamp", true), ("check", false)])?;
         let checks_all =
             matches!(self.0.get("check_cols"), Some(Setting::Text(all)) if same_name(all, "all"));
+        let excluded = self.list("exclude_cols")?;
+        if excluded.is_some() && !checks_all {
+            return plan_err!(
+                "exclude_cols needs strategy 'check' with check_cols = 'all'; otherwise leave it out (in ALTER, set it to NULL)"
+            );
+        }
         match (by_timestamp, self.list("check_cols")?) {
             (None, _) => plan_err!("a snapshot needs a strategy: 'timestamp' or 'check'"),
             (Some(true), Some(_)) => plan_err!(
@@ -156,7 +240,9 @@ impl Settings {
             (Some(false), None) => {
                 plan_err!("strategy 'check' needs check_cols: a list of columns, or 'all'")
             }
-            (Some(false), Some(_)) if checks_all => Ok(Strategy::CheckAll),
+            (Some(false), Some(_)) if checks_all => {
+                Ok(Strategy::CheckAll(excluded.unwrap_or_default()))
+            }
             (Some(false), Some(columns)) => Ok(Strategy::Check(columns)),
         }
     }

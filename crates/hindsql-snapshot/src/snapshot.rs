@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{ScalarValue, Statistics, TableReference, plan_datafusion_err, plan_err};
+use datafusion::common::{DFSchema, Statistics, TableReference, plan_datafusion_err, plan_err};
 use datafusion::dataframe::DataFrame;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
@@ -13,14 +13,16 @@ use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableType, ident, lit,
 };
 use datafusion::physical_plan::ExecutionPlan;
-use hindsql_store::{Kind, Planner, StoredQuery, Table, TableScan, TableState, retry_conflicts};
+use hindsql_store::{
+    Kind, Planner, StoredQuery, Table, TableScan, TableState, plan_write, retry_conflicts,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::binding::open_end;
-use crate::columns::Meta;
+use crate::binding::{bind_comparable, open_end};
+use crate::columns::{Meta, time_literal};
 use crate::options::{HardDeletes, Options, Settings};
-use crate::refresh::{self, Refresh, RunTime, Target};
-use crate::{Counts, Setting};
+use crate::refresh::{self, Feed, Refresh, Target};
+use crate::{Counts, RunOptions, Setting};
 
 /// A snapshot to create.
 #[derive(Debug, Clone)]
@@ -40,8 +42,9 @@ pub(crate) struct Config {
     pub settings: Settings,
     pub marks_deletes: bool,
     pub open_end: Option<i64>,
-    /// If so, older versions' ids were made from another key.
-    pub key_has_changed: bool,
+    /// If so, some ids were made from another key, or by another program.
+    #[serde(rename = "keyHasChanged")]
+    pub has_foreign_ids: bool,
 }
 
 impl Config {
@@ -54,7 +57,7 @@ impl Config {
             settings,
             marks_deletes: options.hard_deletes == HardDeletes::NewRecord,
             open_end,
-            key_has_changed: false,
+            has_foreign_ids: false,
         })
     }
 
@@ -127,11 +130,11 @@ impl Snapshot {
         .await
     }
 
-    /// Takes a run of the snapshot in `table`, at `at` (microseconds since 1970, UTC) or else now.
-    pub async fn refresh(table: &Table, source: DataFrame, at: Option<i64>) -> Result<Counts> {
+    /// Takes a run of the snapshot in `table`.
+    pub async fn refresh(table: &Table, source: DataFrame, run: RunOptions) -> Result<Counts> {
         let (session, source) = source.into_parts();
         retry_conflicts(|| async {
-            let plan = Self::open(table).await?.plan_refresh(&session, source.clone(), at)?;
+            let plan = Self::open(table).await?.plan_refresh(&session, source.clone(), &run)?;
             refresh::execute(&session, &plan).await
         })
         .await
@@ -146,17 +149,17 @@ impl Snapshot {
         source: LogicalPlan,
         with_data: bool,
     ) -> Result<LogicalPlan> {
-        if let Some(base) = base.as_ref().filter(|base| base.kind != Kind::Dropped) {
-            return plan_err!("the {} {} already exists", base.kind.noun(), base.name);
-        }
+        check_vacant(base.as_deref())?;
         let config = Config::new(planner, Settings::default().with(&definition.settings)?)?;
         let target = Target::New { base, name: definition.name, query: definition.query };
-        let (time, source) = if with_data {
-            (RunTime::Now, source)
-        } else {
-            (RunTime::NoRun, LogicalPlanBuilder::new(source).limit(0, Some(0))?.build()?)
-        };
-        Refresh::plan(planner, table, target, config, time, source)
+        let columns = source.schema().as_arrow();
+        let mut first =
+            Refresh::new(planner, (table, target), config, &RunOptions::default(), columns)?;
+        if with_data {
+            return plan_write(first, source);
+        }
+        first.feed = Feed::Nothing;
+        plan_write(first, LogicalPlanBuilder::new(source).limit(0, Some(0))?.build()?)
     }
 
     /// The plan behind [`Self::refresh`]. If it loses a commit race, open the snapshot and plan again.
@@ -164,17 +167,21 @@ impl Snapshot {
         &self,
         planner: &dyn Planner,
         source: LogicalPlan,
-        at: Option<i64>,
+        run: &RunOptions,
     ) -> Result<LogicalPlan> {
-        let (target, time) =
-            (Target::Existing(Arc::clone(self.rows.state())), at.map_or(RunTime::Now, RunTime::At));
-        Refresh::plan(planner, self.rows.table(), target, self.config.clone(), time, source)
+        let target = (self.rows.table(), Target::Existing(Arc::clone(self.rows.state())));
+        let columns = source.schema().as_arrow();
+        plan_write(Refresh::new(planner, target, self.config.clone(), run, columns)?, source)
     }
 
     /// The rows as they stood at `time`: the versions valid then, without tombstones.
     pub fn as_of(&self, time: i64) -> Result<LogicalPlan> {
+        self.plan_scan()?.filter(self.is_live_at(time))?.build()
+    }
+
+    pub(crate) fn is_live_at(&self, time: i64) -> Expr {
         let names = &self.options.meta;
-        let at = |micros| lit(ScalarValue::TimestampMicrosecond(Some(micros), None));
+        let at = time_literal;
         let not_ended = match self.config.open_end {
             None => ident(&names.valid_to).is_null().or(ident(&names.valid_to).gt(at(time))),
             // An open version lasts beyond the time that stands for "never".
@@ -184,12 +191,39 @@ impl Snapshot {
         if self.config.marks_deletes {
             valid = valid.and(ident(&names.is_deleted).eq(lit("False")));
         }
-        self.plan_scan()?.filter(valid)?.build()
+        valid
+    }
+
+    pub(crate) fn has_ended_by(&self, time: i64) -> Expr {
+        let last = self.config.open_end.map_or(time, |never| time.min(never.saturating_sub(1)));
+        ident(&self.options.meta.valid_to).lt_eq(time_literal(last))
+    }
+
+    pub(crate) fn meta(&self) -> Meta {
+        self.config.meta(&self.options)
+    }
+
+    /// The table's columns other than the meta columns.
+    pub(crate) fn data_columns(&self) -> Result<SchemaRef> {
+        self.meta().others_of(&self.rows.state().schema)
+    }
+
+    /// The parts of the key, over the table's columns.
+    pub(crate) fn key(&self, planner: &dyn Planner) -> Result<Vec<Expr>> {
+        let columns = DFSchema::try_from(self.data_columns()?)?;
+        bind_comparable(planner, "unique_key", &self.options.unique_key, &columns)
     }
 
     pub(crate) fn plan_scan(&self) -> Result<LogicalPlanBuilder> {
         let name = TableReference::bare(self.rows.state().name.as_str());
         LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(self.rows.clone())), None)
+    }
+}
+
+pub(crate) fn check_vacant(folder: Option<&TableState>) -> Result<()> {
+    match folder.filter(|state| state.kind != Kind::Dropped) {
+        Some(state) => plan_err!("the {} {} already exists", state.kind.noun(), state.name),
+        None => Ok(()),
     }
 }
 

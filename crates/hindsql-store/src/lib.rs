@@ -59,6 +59,7 @@ pub use operator::{RowOrder, TableWrite, physical_plan, plan_write};
 pub use plain::{NewTable, PlainWrite, WriteMode};
 pub use planner::Planner;
 pub use read::{FileReader, RowId, Rows};
+pub use retention::Vacuum;
 pub use scan::{DynamicPruner, Filter, Pruner, ROW_ID, ScanExec, TableScan, cannot_fail};
 pub use schema::{Column, Domain, TableSchema, same_name, suggest};
 pub use source_order::{execute_in_order, fixes_order, in_source_order, keep_source_order};

@@ -5,6 +5,16 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryLimit;
+
+/// One of so many `parts` of the memory limit, if there is one.
+pub(crate) fn share_of_limit(context: &TaskContext, parts: usize) -> usize {
+    match context.memory_pool().memory_limit() {
+        MemoryLimit::Finite(limit) => limit / parts,
+        MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
+    }
+}
 
 /// The memory that `arrays` use, not counting the rest of pages that they share with others.
 pub fn used_bytes(arrays: &[ArrayRef]) -> usize {
@@ -26,10 +36,14 @@ pub fn used_bytes(arrays: &[ArrayRef]) -> usize {
 
 /// `rows` with their text copied out of the pages that it came in, in row order.
 pub fn compacted(rows: &RecordBatch) -> Result<RecordBatch> {
-    let compact = |array: &ArrayRef| match array.data_type() {
-        DataType::Utf8View => Arc::new(array.as_string_view().gc()) as ArrayRef,
+    Ok(RecordBatch::try_new(rows.schema(), rows.columns().iter().map(compacted_array).collect())?)
+}
+
+/// The same for one column.
+pub fn compacted_array(array: &ArrayRef) -> ArrayRef {
+    match array.data_type() {
+        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
         DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
         _ => Arc::clone(array),
-    };
-    Ok(RecordBatch::try_new(rows.schema(), rows.columns().iter().map(compact).collect())?)
+    }
 }

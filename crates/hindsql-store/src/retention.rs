@@ -3,7 +3,8 @@
 //! The *horizon* is the oldest version whose files are all still there. Now and then a writer
 //! moves it to the version that was current one retention period ago, commits that, and only then
 //! removes the files that earlier versions alone named. A file that no commit ever named may be a
-//! slow writer's, so it stays for a week, which is longer than a writer may run.
+//! slow writer's, so it stays for a week, which is longer than a writer may run. A *purge*
+//! removes those at once, and its commit makes any such writer start again.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -25,6 +26,9 @@ struct Horizon {
     version: u64,
     /// When it was last moved.
     moved: i64,
+    /// The commit of the last purge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    purged: Option<u64>,
 }
 
 fn retention_millis(kind: Kind) -> i64 {
@@ -37,7 +41,8 @@ fn retention_millis(kind: Kind) -> i64 {
 
 /// The properties of a table that replaces `old`, whose files it must sweep in time.
 pub(crate) fn inherited(old: &TableState) -> Strings {
-    let first = || serde_json::json!(Horizon { version: 0, moved: old.created }).to_string();
+    let first =
+        || serde_json::json!(Horizon { version: 0, moved: old.created, purged: None }).to_string();
     Strings::from([(
         HORIZON.to_owned(),
         old.properties.get(HORIZON).cloned().unwrap_or_else(first),
@@ -57,12 +62,25 @@ pub(crate) fn horizon(state: &TableState) -> Result<u64> {
     Ok(state.property::<Horizon>(HORIZON)?.map_or(0, |horizon| horizon.version))
 }
 
+/// Whether a purge between two states may have removed the files of a writer that began at the first.
+pub(crate) fn is_purged(earlier: &TableState, later: &TableState) -> bool {
+    let purged = later.property::<Horizon>(HORIZON).map(|horizon| horizon?.purged);
+    purged.map_or(true, |version| version > Some(earlier.version))
+}
+
+/// What a `VACUUM` removes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Vacuum {
+    /// Versions superseded this many milliseconds ago expire. By default, the table's own period.
+    pub retention: Option<i64>,
+    /// Whether files that no commit names go too, however new they are.
+    pub purges: bool,
+}
+
 impl Table {
-    /// Removes the files that only versions superseded `retention` milliseconds ago need, by default
-    /// the table's own period.
-    pub async fn vacuum(&self, state: Arc<TableState>, retention: Option<i64>) -> Result<()> {
-        let retention = retention.unwrap_or(retention_millis(state.kind));
-        sweep(self, state, retention).await?.or_conflict().map(drop)
+    /// Removes the files that only expired versions need, and their statistics from the log.
+    pub async fn vacuum(&self, state: Arc<TableState>, vacuum: Vacuum) -> Result<()> {
+        sweep(self, state, Some(vacuum)).await?.or_conflict().map(drop)
     }
 }
 
@@ -74,50 +92,77 @@ pub(crate) async fn run(table: &Table, state: Arc<TableState>) -> Result<()> {
     if now < due && retention > 0 {
         return Ok(());
     }
-    sweep(table, state, retention).await.map(drop)
+    sweep(table, state, None).await.map(drop)
 }
 
-async fn sweep(table: &Table, state: Arc<TableState>, retention: i64) -> Result<Commit> {
-    let (now, first) = (table.storage().now_millis(), horizon(&state)?);
-    let Some(mut replayed) = table.log().load_version(first).await? else {
-        return Ok(Commit::Done(state));
-    };
-    let (mut version, mut expired, mut kept) = (first, HashSet::new(), HashSet::new());
+/// The versions from the old horizon on, split at the new one.
+#[derive(Default)]
+struct Survey {
+    horizon: u64,
+    expired: HashSet<String>,
+    kept: HashSet<String>,
+    held_a_snapshot: bool,
+}
+
+/// Versions that were superseded by `cutoff` expire.
+async fn survey(table: &Table, state: &TableState, cutoff: i64) -> Result<Survey> {
+    let mut survey = Survey { horizon: horizon(state)?, ..Survey::default() };
+    let oldest = table.log().load_version(survey.horizon).await?;
+    let mut replayed = oldest.ok_or_else(|| table.log().gap(survey.horizon))?;
     while replayed.version < state.version {
         let next = replayed.version + 1;
         let actions = table.log().entry(next).await?;
-        let is_old = |action: &Action| matches!(action, Action::CommitInfo(info) if retention == 0 || info.timestamp <= now - retention);
-        if version == replayed.version && actions.iter().flatten().any(is_old) {
-            expired.extend(named_files(&replayed));
-            version = next;
+        let is_old = |action: &Action| matches!(action, Action::CommitInfo(info) if info.timestamp <= cutoff);
+        if survey.horizon == replayed.version && actions.iter().flatten().any(is_old) {
+            survey.expired.extend(named_files(&replayed));
+            survey.horizon = next;
         } else {
-            kept.extend(named_files(&replayed));
+            survey.kept.extend(named_files(&replayed));
         }
+        survey.held_a_snapshot |= replayed.kind == Kind::Snapshot;
         replayed = table.log().apply(Some(replayed), next, actions)?;
     }
-    kept.extend(named_files(&state));
+    survey.kept.extend(named_files(state));
+    Ok(survey)
+}
 
+async fn sweep(table: &Table, state: Arc<TableState>, asked: Option<Vacuum>) -> Result<Commit> {
+    let Vacuum { retention, purges } = asked.unwrap_or_default();
+    let now = table.storage().now_millis();
+    let cutoff = match retention.unwrap_or(retention_millis(state.kind)) {
+        0 => i64::MAX,
+        retention => now - retention,
+    };
+    let Survey { horizon, mut expired, kept, held_a_snapshot } =
+        survey(table, &state, cutoff).await?;
+    // Before the commit, so that whoever wrote a listed file and has not committed must start again.
+    let listing: Vec<_> = table.storage().store.list(Some(table.folder())).try_collect().await?;
+
+    let earlier_purge = state.property::<Horizon>(HORIZON)?.and_then(|horizon| horizon.purged);
+    let purged = purges.then_some(state.version + 1).or(earlier_purge);
+    // Scrubbing reads the whole log, which upkeep cannot afford.
+    let scrubs = asked.is_some() || state.kind == Kind::Dropped && held_a_snapshot;
     let mut transaction = Transaction::begin(table, state, 1);
-    transaction.set_property(HORIZON, &Horizon { version, moved: now })?;
+    transaction.set_property(HORIZON, &Horizon { version: horizon, moved: now, purged })?;
     let commit = transaction.commit_after("VACUUM", true).await?;
     if let Commit::Lost = commit {
         return Ok(commit);
     }
 
+    table.discard(table.log().checkpoints_before(horizon).await?).await?;
+    if scrubs {
+        expired.extend(table.log().scrub(horizon, &kept).await?);
+    }
     let located =
         |paths: &HashSet<String>| paths.iter().map(|p| table.locate(p)).collect::<HashSet<_>>();
     let (expired, kept) = (located(&expired), located(&kept));
-    let mut unwanted = table.log().checkpoints_before(version).await?;
-    let mut listing = table.storage().store.list(Some(table.folder()));
-    while let Some(file) = listing.try_next().await? {
+    let unwanted = listing.into_iter().filter(|file| {
         let name = file.location.filename().unwrap_or_default();
         let ours = [write::FILE_PREFIX, deletion_vector::FILE_PREFIX, STAGING_PREFIX];
         let abandoned = ours.iter().any(|prefix| name.starts_with(prefix))
-            && file.last_modified.timestamp_millis() < now - UNNAMED_FILE_MILLIS;
-        if !kept.contains(&file.location) && (abandoned || expired.contains(&file.location)) {
-            unwanted.push(file.location);
-        }
-    }
-    table.discard(unwanted).await;
+            && (purges || file.last_modified.timestamp_millis() < now - UNNAMED_FILE_MILLIS);
+        !kept.contains(&file.location) && (abandoned || expired.contains(&file.location))
+    });
+    table.discard(unwanted.map(|file| file.location).collect()).await?;
     Ok(commit)
 }

@@ -69,6 +69,9 @@ impl Transaction {
             });
             writers.extend(in_parallel(tasks.collect()).await?);
         }
+        if self.staging.is_dry {
+            return Ok(());
+        }
         let replaced: HashSet<_> = files.iter().map(|file| file.path()).collect();
         self.remove_files(|file| replaced.contains(file.path()));
         self.add(writers).await?;

@@ -140,6 +140,11 @@ pub(crate) fn row_count(stats: &str) -> Option<u64> {
     serde_json::from_str::<Count>(stats).ok().map(|count| count.rows)
 }
 
+/// `stats` with nothing that tells a value.
+pub(crate) fn without_bounds(stats: &str) -> String {
+    format!(r#"{{"numRecords":{}}}"#, row_count(stats).unwrap_or(0))
+}
+
 /// `stats` marked as no longer tight, as Delta requires of a file with a deletion vector.
 pub(crate) fn loosened(stats: &str) -> String {
     stats.strip_suffix(TIGHT).map_or_else(|| stats.to_owned(), |rest| format!("{rest}{LOOSE}"))

@@ -144,9 +144,12 @@ impl Table {
         }
     }
 
-    /// Removes files that nothing refers to. One that resists is left for the next sweep.
-    pub(crate) async fn discard(&self, paths: Vec<Path>) {
+    /// Removes files that nothing refers to. If some resist, the rest still go.
+    pub(crate) async fn discard(&self, paths: Vec<Path>) -> Result<()> {
         let paths = stream::iter(paths).map(Ok).boxed();
-        self.0.storage.store.delete_stream(paths).for_each(|_| async {}).await;
+        let outcomes: Vec<_> = self.0.storage.store.delete_stream(paths).collect().await;
+        let mut failures = outcomes.into_iter().filter_map(Result::err);
+        let failure = failures.find(|cause| !matches!(cause, object_store::Error::NotFound { .. }));
+        failure.map_or(Ok(()), |cause| Err(cause.into()))
     }
 }

@@ -112,7 +112,7 @@ impl Transaction {
             base,
             build: None,
             state,
-            staging: Staging::new(table.clone(), workers),
+            staging: Staging::new(table.clone(), workers, false),
             workers: workers.max(1),
             changes_rows: true,
             sort_key: None,
@@ -139,6 +139,12 @@ impl Transaction {
     /// it need not be redone after losing a race.
     pub(crate) fn only_appending(self) -> Self {
         Self { only_appends: true, ..self }
+    }
+
+    /// Makes it write and commit nothing. Its work can still fail, and still reads the old files.
+    #[must_use]
+    pub fn dry(self) -> Self {
+        Self { staging: Staging::new(self.table().clone(), self.workers, true), ..self }
     }
 
     /// Gives the key of a replacing table, without which its files cannot be written or merged.
@@ -212,6 +218,9 @@ impl Transaction {
 
     /// Retires rows of the current state. A file left with none goes, and those after it move up.
     pub async fn retire(&mut self, rows: impl IntoIterator<Item = RowId>) -> Result<()> {
+        if self.staging.is_dry {
+            return Ok(());
+        }
         let mut by_file = vec![Vec::new(); self.state.files.len()];
         for id in rows {
             let file = by_file.get_mut(id.file as usize);
@@ -253,6 +262,9 @@ impl Transaction {
     /// Commits if the work that led here succeeded, and then does the table's upkeep. Otherwise
     /// removes what was written and returns the work's error.
     pub async fn finish<T>(self, operation: &str, work: Result<T>) -> Result<T> {
+        if self.staging.is_dry {
+            return work;
+        }
         let (table, workers, retired_rows) =
             (self.table().clone(), self.workers, self.retired_rows);
         let (sort_key, changes_rows) = (self.sort_key.clone(), self.changes_rows);
@@ -357,7 +369,7 @@ impl Transaction {
             let keys = |state: &TableState| state.properties.get(crate::Index::PROPERTY).cloned();
             (&other.id, &other.schema, keys(other)) == (&base.id, &base.schema, keys(base))
         };
-        if !same_table(&latest) || !same_table(&self.state) {
+        if !same_table(&latest) || !same_table(&self.state) || retention::is_purged(base, &latest) {
             return false;
         }
         let appended = self.state.files.split_off(base.files.len());

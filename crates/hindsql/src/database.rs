@@ -11,9 +11,10 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::plan_datafusion_err;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt};
-use hindsql_sql::Script;
+use hindsql_sql::{Script, TableName};
 use hindsql_store::{Storage, StoreError, TableState};
 use parking_lot::RwLock;
 
@@ -97,9 +98,20 @@ impl Rows {
         Self { stream, recording: None }
     }
 
+    pub(crate) fn of(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+        let batches = futures::stream::iter(batches.into_iter().map(Ok));
+        Self::new(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
+    }
+
     /// Their columns.
     pub fn schema(&self) -> SchemaRef {
         self.stream.schema()
+    }
+}
+
+impl From<RecordBatch> for Rows {
+    fn from(batch: RecordBatch) -> Self {
+        Self::of(batch.schema(), vec![batch])
     }
 }
 
@@ -257,6 +269,17 @@ impl Database {
                 }
             }
         }
+    }
+
+    /// What happened to one key of a snapshot, in order: `valid_from`, `valid_to`, `change`,
+    /// `changed_columns`, and then the source's columns. Each part of `key` is its text, or NULL.
+    pub async fn key_history(
+        &self,
+        snapshot: &TableName,
+        key: &[Option<String>],
+    ) -> Result<RecordBatch> {
+        let execution = self.execution(&self.meter())?;
+        Ok(polled_with_room(execution.key_history(snapshot, key)).await?)
     }
 
     /// That of the statement that started last, while it runs.

@@ -35,6 +35,7 @@ pub use builds::{Built, ColumnType, Record, Relation};
 pub use database::{Database, Options, Output, Rows, Statement};
 pub use datafusion::arrow;
 pub use error::{Error, ErrorKind, Place, Result};
+pub use hindsql_snapshot::OPTIONS as SNAPSHOT_OPTIONS;
 pub use hindsql_sql::{TableName, text};
 pub use hindsql_store::{Clock, IdSource, Kind, Storage};
 pub use inputs::Inputs;

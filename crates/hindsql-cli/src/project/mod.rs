@@ -39,7 +39,13 @@ pub(crate) enum Command {
     /// Load only seeds
     Seed(Flags),
     /// Take only snapshots
-    Snapshot(Flags),
+    Snapshot {
+        /// Print what each would insert, update and delete, and write nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        flags: Flags,
+    },
     /// Run only tests
     Test(Flags),
     /// Run again what failed or was skipped in the last run
@@ -155,7 +161,10 @@ fn dispatch(command: Command, runtime: Handle) -> Result<ExitCode, Failure> {
         Command::Build(flags) => (Verb::Build, flags),
         Command::Run(flags) => (Verb::Run, flags),
         Command::Seed(flags) => (Verb::Seed, flags),
-        Command::Snapshot(flags) => (Verb::Snapshot, flags),
+        Command::Snapshot { dry_run, mut flags } => {
+            flags.run.dry_run = dry_run;
+            (Verb::Snapshot, flags)
+        }
         Command::Test(flags) => (Verb::Test, flags),
         Command::Clone(flags) => (Verb::Clone, flags),
         Command::Source(SourceCommand::Freshness { output, flags }) => {

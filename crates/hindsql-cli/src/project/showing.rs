@@ -106,7 +106,7 @@ pub(super) fn show(session: &Session, arguments: &ShowArguments) -> Result<ExitC
                 runtime.block_on(run_script(
                     &database,
                     &query,
-                    Printing { format: Format::Table, most_rows: usize::MAX },
+                    Printing { format: Format::Table, most_rows: Some(usize::MAX) },
                 ))
             }
             Form::Json => {

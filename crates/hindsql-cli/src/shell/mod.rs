@@ -109,7 +109,9 @@ impl Shell {
             (".mode", name) if let Ok(format) = Format::from_str(name, true) => {
                 self.printing.format = format
             }
-            (".maxrows", count) if let Ok(count) = count.parse() => self.printing.most_rows = count,
+            (".maxrows", count) if let Ok(count) = count.parse() => {
+                self.printing.most_rows = Some(count)
+            }
             (".timer", "on" | "off") => self.is_timed = argument == "on",
             _ => return Err(format!("{command} is not a command; .help lists them").into()),
         }

@@ -63,7 +63,7 @@ impl<'a> InnerJoin<'a> {
 }
 
 /// `expression` with each column's number put through `renumber`.
-pub(super) fn renumbered(
+pub(crate) fn renumbered(
     expression: &Expression,
     renumber: impl Fn(usize) -> Column,
 ) -> Result<Expression> {

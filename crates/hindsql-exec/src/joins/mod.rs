@@ -20,6 +20,7 @@ use datafusion::physical_plan::joins::{
 };
 use datafusion::physical_plan::replace_children_if_necessary;
 use graph::Graph;
+pub(crate) use graph::renumbered;
 use size::Size;
 
 use crate::Plan;

@@ -73,7 +73,7 @@ impl Run {
         let settings = &project.settings;
         let (trial, target) = (trials::Trial::of(settings)?, &settings.target);
         let mut connection = target.connect(&settings.basics)?;
-        if is_dry {
+        if is_dry || settings.flags().run.dry_run {
             connection.database = connection.database.read_only();
         }
         let has_tests = plan.steps.iter().any(|step| step.node.resource_type == ResourceType::Test);
@@ -138,6 +138,7 @@ impl Run {
     pub fn execute(self: &Arc<Self>, plan: &Plan) -> Result<Vec<Outcome>> {
         let command = self.project.command();
         let has_hooks = !plan.steps.is_empty()
+            && !self.flags().dry_run
             && !matches!(command, Command::Compile | Command::Show | Command::Clone);
         let hooks = |when, outcomes: &[Outcome]| {
             if has_hooks { self.project_hooks(when, plan, outcomes) } else { Ok(Vec::new()) }
@@ -183,6 +184,9 @@ impl Run {
             _ if node.text("language") == Some("python") => Ok(Status::Skipped.with(NO_PYTHON)),
             (Command::Compile | Command::Show, _) => prepare(false, outcome)?.only_compile(outcome),
             (_, ResourceType::Test) => prepare(false, outcome)?.test(outcome),
+            (_, ResourceType::Snapshot) if self.flags().dry_run => {
+                prepare(false, outcome)?.count_changes()
+            }
             _ => prepare(true, outcome)?.build(outcome),
         }
     }

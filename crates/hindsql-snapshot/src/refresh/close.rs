@@ -5,162 +5,156 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{filter_record_batch, take_arrays};
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::compute::{filter_record_batch, not, take_arrays};
 use datafusion::error::Result;
+use hindsql_store::keys::RowGroup;
 use hindsql_store::tasks::{WorkQueue, in_parallel};
-use hindsql_store::{FileReader, FileWriter, RowId, Transaction};
+use hindsql_store::{FileWriter, RowId, Transaction};
 
-use super::{Refresh, Run};
-use crate::columns::{Opening, column, gone_columns, times, to_micros, with_columns};
-use crate::ids::version_ids;
+use super::Run;
+use crate::columns::{column, gathered, times, to_micros, with_columns};
 use crate::options::HardDeletes;
 use crate::{CLOSED, GONE, OPEN, TOMBSTONES, timeline};
 
 const BATCH_ROWS: usize = 8192;
 
-/// An open row and when it ends; with no time, its key is missing from the source.
-pub(super) type Ending = (RowId, Option<i64>);
+/// An open row that is retired, and why.
+pub(super) type Ending = (RowId, End);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    /// By a version that starts then.
+    Superseded(i64),
+    /// Its key is not in the source.
+    Missing,
+    /// It stays open, with the values in this batch and row of the overwrites.
+    Overwritten(u32, u32),
+}
+
+/// All that a run does to open rows.
+pub(super) struct Endings {
+    /// In the order of their rows.
+    pub rows: Vec<Ending>,
+    pub overwrites: Vec<RecordBatch>,
+}
 
 /// The endings, by their positions in the run's list, that lie in one row group.
 struct Fetch {
-    reader: Arc<FileReader>,
-    group: usize,
+    source: RowGroup,
     endings: Range<usize>,
-    /// The key of every row of the group, if the ids can be made from it. Hashing a few keys again
-    /// is much faster than decompressing all the keys and ids in their pages.
+    /// The key of each of its rows, if they are still at hand.
     keys: Option<Vec<ArrayRef>>,
 }
 
-impl Fetch {
-    /// The rows that end, with no `dbt_valid_to`.
-    async fn rows(&self, plan: &Refresh, endings: &[Ending]) -> Result<RecordBatch> {
-        let names = &plan.meta.names;
-        let rows: Vec<_> = endings.iter().map(|(id, _)| id.row).collect();
-        let known = self.keys.as_ref().zip(plan.id_columns.as_ref());
-        let is_known = |name: &String| {
-            known.is_some_and(|(_, parts)| *name == names.id || parts.contains(name))
-        };
-        let wanted = plan
-            .schema
-            .arrow()
-            .fields()
-            .iter()
-            .filter(|field| *field.name() != names.valid_to && !is_known(field.name()));
-        let wanted = Arc::new(Schema::new(wanted.cloned().collect::<Vec<_>>()));
-        let fetched = self.reader.fetch(self.group, &wanted, &rows).await?;
-        let Some((keys, parts)) = known else { return Ok(fetched) };
-
-        let first = self.reader.row_groups()[self.group].start;
-        let keys = take_arrays(
-            keys,
-            &UInt32Array::from_iter_values(rows.iter().map(|row| row - first)),
-            None,
-        )?;
-        let ids = version_ids(&keys, to_micros(column(&fetched, &names.valid_from)?)?.values())?;
-        let given: Vec<_> = parts.iter().zip(keys).chain([(&names.id, ids)]).collect();
-        with_columns(plan.schema.arrow(), &fetched, &given)
-    }
-}
-
-/// Writes what follows from `endings`, which are in the order of their rows.
+/// Writes what follows from `endings`.
 pub(super) async fn write_closed(
     run: &Arc<Run>,
     transaction: &Transaction,
-    endings: &Arc<Vec<Ending>>,
+    endings: &Arc<Endings>,
     mut stored_keys: BTreeMap<RowId, Vec<ArrayRef>>,
-    workers: usize,
 ) -> Result<Vec<FileWriter>> {
-    let by_file: Vec<_> = endings.chunk_by(|a, b| a.0.file == b.0.file).collect();
-    let files =
-        by_file.iter().map(|own| Arc::clone(&transaction.state().files[own[0].0.file as usize]));
-    let readers = FileReader::open_all(transaction.table(), files.collect()).await?;
-    let (mut fetches, mut first) = (Vec::new(), 0);
-    for (own, reader) in by_file.into_iter().zip(readers) {
-        let file = own[0].0.file;
-        let derives_ids = run.plan.id_columns.is_some()
-            && transaction.state().files[file as usize].group() == OPEN;
-        for (group, rows) in reader.row_groups().iter().enumerate() {
-            let before = |row| first + own.partition_point(|(id, _)| id.row < row);
-            fetches.push(Fetch {
-                reader: Arc::clone(&reader),
-                group,
-                endings: before(rows.start)..before(rows.end),
-                keys: stored_keys.remove(&RowId { file, row: rows.start }).filter(|_| derives_ids),
-            });
-        }
-        first += own.len();
-    }
-    fetches.retain(|fetch| !fetch.endings.is_empty());
+    let before = |id: RowId| endings.rows.partition_point(|(row, _)| *row < id);
+    let has_endings =
+        |file, _: &_| before(RowId { file, row: 0 }) < before(RowId { file, row: u32::MAX });
+    let sources = RowGroup::all((transaction.table(), transaction.state()), has_endings).await?;
+    let fetch = |source: RowGroup| Fetch {
+        endings: before(source.row_id(0))..before(source.row_id(source.rows())),
+        keys: stored_keys.remove(&source.row_id(0)),
+        source,
+    };
+    let fetches: Vec<_> =
+        sources.into_iter().map(fetch).filter(|f| !f.endings.is_empty()).collect();
 
-    let workers = workers.min(fetches.len());
+    let workers = run.workers.min(fetches.len());
     let fetches = WorkQueue::new(fetches);
-    let task = |_| Closer::new(run, transaction).close_all(fetches.clone(), Arc::clone(endings));
+    let task = |_| Closer::new(run, transaction, endings).close_all(fetches.clone());
     Ok(in_parallel((0..workers).map(task).collect()).await?.into_iter().flatten().collect())
 }
 
 struct Closer {
     run: Arc<Run>,
+    endings: Arc<Endings>,
+    open: FileWriter,
     closed: FileWriter,
     /// Of tombstones under `new_record`, else of gone rows.
     deleted: FileWriter,
 }
 
 impl Closer {
-    fn new(run: &Arc<Run>, transaction: &Transaction) -> Self {
-        let plan = &run.plan;
-        let leaves_tombstones = plan.options.hard_deletes == HardDeletes::NewRecord;
+    fn new(run: &Arc<Run>, transaction: &Transaction, endings: &Arc<Endings>) -> Self {
+        let leaves_tombstones = run.plan.options.hard_deletes == HardDeletes::NewRecord;
         Self {
             run: Arc::clone(run),
+            endings: Arc::clone(endings),
+            open: transaction.writer(OPEN),
             closed: transaction.writer(CLOSED),
             deleted: transaction.writer(if leaves_tombstones { TOMBSTONES } else { GONE }),
         }
     }
 
-    async fn close_all(
-        mut self,
-        fetches: WorkQueue<Fetch>,
-        endings: Arc<Vec<Ending>>,
-    ) -> Result<[FileWriter; 2]> {
-        while let Some(fetch) = fetches.take() {
-            let endings = &endings[fetch.endings.clone()];
-            let open = fetch.rows(&self.run.plan, endings).await?;
+    async fn close_all(mut self, fetches: WorkQueue<Fetch>) -> Result<[FileWriter; 3]> {
+        let all = Arc::clone(&self.endings);
+        while let Some(Fetch { source, endings, keys }) = fetches.take() {
+            let (endings, first) = (&all.rows[endings], source.row_id(0).row);
+            let rows: UInt32Array = endings.iter().map(|(id, _)| id.row - first).collect();
+            let keys = keys.map(|keys| take_arrays(&keys, &rows, None)).transpose()?;
+            let open = self.run.plan.fetch(&source, rows.values(), keys).await?;
             for (at, endings) in (0..).step_by(BATCH_ROWS).zip(endings.chunks(BATCH_ROWS)) {
-                self.close(&open.slice(at, endings.len()), endings).await?;
+                let ends = endings.iter().map(|(_, end)| *end).collect();
+                let (open, ends) = self.overwrite(open.slice(at, endings.len()), ends).await?;
+                self.close(&open, &ends).await?;
             }
         }
-        Ok([self.closed, self.deleted])
+        Ok([self.open, self.closed, self.deleted])
     }
 
-    async fn close(&mut self, open: &RecordBatch, endings: &[Ending]) -> Result<()> {
+    /// Writes the rows that stay open, and returns the others.
+    async fn overwrite(
+        &mut self,
+        open: RecordBatch,
+        mut ends: Vec<End>,
+    ) -> Result<(RecordBatch, Vec<End>)> {
+        let place = |end: &End| match *end {
+            End::Overwritten(batch, row) => Some((batch as usize, row as usize)),
+            _ => None,
+        };
+        let (plan, places) = (&self.run.plan, ends.iter().filter_map(place).collect::<Vec<_>>());
+        if places.is_empty() {
+            return Ok((open, ends));
+        }
+        let stays: BooleanArray = ends.iter().map(|end| Some(place(end).is_some())).collect();
+        let mut given = vec![(&plan.meta.names.valid_to, plan.meta.open_ends(places.len())?)];
+        for field in plan.overwritten.fields() {
+            given.push((field.name(), gathered(&self.endings.overwrites, field.name(), &places)?));
+        }
+        let staying = filter_record_batch(&open, &stays)?;
+        self.open.write(&with_columns(plan.schema.arrow(), &staying, &given)?).await?;
+        ends.retain(|end| place(end).is_none());
+        Ok((filter_record_batch(&open, &not(&stays)?)?, ends))
+    }
+
+    async fn close(&mut self, open: &RecordBatch, endings: &[End]) -> Result<()> {
         let (run, plan) = (&self.run, &self.run.plan);
         let names = &plan.meta.names;
         let starts = to_micros(column(open, &names.valid_from)?)?;
-        let end = |((_, end), &start): (&Ending, &i64)| {
-            end.unwrap_or_else(|| timeline::deletion(start, run.at))
+        let end = |(end, &start): (&End, &i64)| match *end {
+            End::Superseded(end) => end,
+            _ => timeline::deletion(start, run.at),
         };
         let ends = times(endings.iter().zip(starts.values()).map(end).collect());
         let closed = with_columns(plan.schema.arrow(), open, &[(&names.valid_to, ends)])?;
         self.closed.write(&closed).await?;
 
         let is_missing: BooleanArray =
-            endings.iter().map(|(_, end)| end.is_none()).collect::<Vec<_>>().into();
+            endings.iter().map(|end| *end == End::Missing).collect::<Vec<_>>().into();
         let deleted = filter_record_batch(&closed, &is_missing)?;
         let ends = column(&deleted, &names.valid_to)?;
         let end_times = to_micros(ends)?;
         run.admit(|| plan.key.evaluate(&deleted), end_times.values())?;
         let left_behind = if plan.options.hard_deletes == HardDeletes::NewRecord {
-            let ids = version_ids(&[Arc::clone(column(&deleted, &names.id)?)], end_times.values())?;
-            let opening = Opening {
-                ids,
-                updated_at: Arc::clone(ends),
-                valid_from: Arc::clone(ends),
-                is_deleted: true,
-            };
-            // Columns that the source has dropped are NULL in a tombstone, as in any new version.
-            plan.meta.open(&plan.schema, &with_columns(&plan.source, &deleted, &[])?, opening)?
+            plan.tombstones(&deleted, ends)?
         } else {
-            with_columns(&gone_columns(&plan.schema, plan.key.inputs(), names), &deleted, &[])?
+            with_columns(&plan.gone_columns(), &deleted, &[])?
         };
         self.deleted.write(&left_behind).await
     }

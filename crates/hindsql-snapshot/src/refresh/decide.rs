@@ -6,13 +6,14 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, RecordBatch, TimestampMicrosecondArray, UInt32Array,
 };
 use datafusion::arrow::compute::{take, take_arrays, take_record_batch};
-use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
 use hindsql_store::keys::{MatchHandler, Matches, Slot};
+use hindsql_store::memory::compacted;
 use hindsql_store::{FileWriter, RowId};
 
+use super::close::{End, Ending};
 use super::{Change, Counts, GONE_SIDE, LIVE_SIDE, Run, TOMBSTONE_SIDE};
-use crate::columns::{Opening, times, to_micros};
+use crate::columns::{Opening, times, to_micros, with_columns};
 use crate::ids::version_ids;
 use crate::timeline::{self, Past};
 
@@ -20,8 +21,10 @@ use crate::timeline::{self, Past};
 pub(super) struct Decider {
     run: Arc<Run>,
     pub writer: FileWriter,
-    /// The open versions and tombstones that a new version ends, and when.
-    pub superseded: Vec<(RowId, i64)>,
+    /// The open versions and tombstones that do not stay as they are.
+    pub endings: Vec<Ending>,
+    /// The new values of those that are overwritten.
+    pub overwrites: Vec<RecordBatch>,
     /// The gone rows of keys that have returned.
     pub returned: Vec<RowId>,
     pub counts: Counts,
@@ -39,51 +42,81 @@ impl Decider {
         Self {
             run,
             writer,
-            superseded: Vec::new(),
+            endings: Vec::new(),
+            overwrites: Vec::new(),
             returned: Vec::new(),
             counts: Counts::default(),
         }
     }
 
-    /// Each row's time by rule 1.
-    fn dates(&self, batch: &RecordBatch) -> Result<TimestampMicrosecondArray> {
-        let (Some(updated_at), Some(name)) =
-            (&self.run.plan.updated_at, &self.run.plan.options.updated_at)
-        else {
-            return Ok(TimestampMicrosecondArray::from_value(self.run.at, batch.num_rows()));
-        };
-        to_micros(&updated_at.evaluate(batch)?[0]).map_err(|cause| {
-            exec_datafusion_err!("updated_at ({name}) holds something that is no time: {}; correct it, or convert it in the query", cause.message())
-        })
-    }
-
-    fn changed(
+    /// For each live pair, whether the source row makes no new version.
+    fn unchanged(
         &self,
         batch: &RecordBatch,
         dates: &TimestampMicrosecondArray,
         matches: &Matches,
-    ) -> Result<Vec<Version>> {
+    ) -> Result<Vec<bool>> {
         let pairs = matches.pairs(LIVE_SIDE);
-        let (unchanged, compared) = match &self.run.plan.change {
-            _ if pairs.is_empty() => return Ok(Vec::new()),
+        match &self.run.plan.change {
+            _ if pairs.is_empty() => Ok(Vec::new()),
             Change::LaterUpdatedAt => {
                 let not_later = |(&(row, _), stored): (&(u32, Slot), i64)| {
                     dates.value(row as usize) <= stored || dates.is_null(row as usize)
                 };
-                (pairs.iter().zip(matches.stored_words(LIVE_SIDE, 0)).map(not_later).collect(), 1)
+                Ok(pairs.iter().zip(matches.stored_words(LIVE_SIDE, 0)).map(not_later).collect())
             }
             Change::DiffersIn(checks) => {
-                let checked = checks.evaluate(batch)?;
-                (matches.equal_values(LIVE_SIDE, &checked)?, checked.len())
+                matches.equal_values((LIVE_SIDE, 0), &checks.evaluate(batch)?)
             }
-            Change::Always => (vec![false; pairs.len()], 0),
-        };
+            Change::Always => Ok(vec![false; pairs.len()]),
+        }
+    }
+
+    fn changed(&self, matches: &Matches, unchanged: &[bool]) -> Vec<Version> {
         let version = |(&(row, slot), _)| {
-            let past =
-                Past { boundary: matches.stored_word(slot, compared), live_at_boundary: true };
-            Version { row, after: Some((LIVE_SIDE, slot, past)) }
+            let boundary = matches.stored_word(slot, self.run.plan.start_value);
+            Version {
+                row,
+                after: Some((LIVE_SIDE, slot, Past { boundary, live_at_boundary: true })),
+            }
         };
-        Ok(pairs.iter().zip(unchanged).filter(|(_, unchanged)| !unchanged).map(version).collect())
+        let pairs = matches.pairs(LIVE_SIDE).iter().zip(unchanged);
+        pairs.filter(|(_, unchanged)| !**unchanged).map(version).collect()
+    }
+
+    /// Notes the versions that stay open, and whose overwritten columns the source has changed.
+    fn overwrite(
+        &mut self,
+        batch: &RecordBatch,
+        dates: &TimestampMicrosecondArray,
+        (matches, unchanged): (&Matches, &[bool]),
+    ) -> Result<()> {
+        let plan = &self.run.plan;
+        if plan.overwritten.fields().is_empty() || unchanged.is_empty() {
+            return Ok(());
+        }
+        let values = with_columns(&plan.overwritten, batch, &[])?;
+        let is_current =
+            matches.equal_values((LIVE_SIDE, plan.start_value + 1), values.columns())?;
+        let is_outdated = |row: usize, slot| {
+            matches!(plan.change, Change::LaterUpdatedAt)
+                && dates.is_valid(row)
+                && dates.value(row) < matches.stored_word(slot, 0)
+        };
+        let mut rows = Vec::new();
+        for (at, &(row, slot)) in matches.pairs(LIVE_SIDE).iter().enumerate() {
+            if unchanged[at] && !is_current[at] && !is_outdated(row as usize, slot) {
+                let end = End::Overwritten(self.overwrites.len() as u32, rows.len() as u32);
+                self.endings.push((matches.row_id(slot), end));
+                rows.push(row);
+            }
+        }
+        if !rows.is_empty() {
+            let rows = UInt32Array::from(rows);
+            self.run.admit_change(|| Ok(take_arrays(&matches.keys, &rows, None)?), rows.len())?;
+            self.overwrites.push(compacted(&take_record_batch(&values, &rows)?)?);
+        }
+        Ok(())
     }
 
     fn revived(matches: &Matches) -> Result<Vec<Version>> {
@@ -122,14 +155,11 @@ impl Decider {
     /// The new versions that `batch` gives, if any.
     fn decide(&mut self, batch: &RecordBatch, matches: &Matches) -> Result<Option<RecordBatch>> {
         let run = Arc::clone(&self.run);
-        if matches!(&matches.keys[..], [key] if key.logical_null_count() > 0) {
-            return exec_err!(
-                "unique_key ({}) is NULL in some source rows; leave them out of the query, or give them a key",
-                run.plan.key_name()
-            );
-        }
-        let dates = self.dates(batch)?;
-        let mut versions = self.changed(batch, &dates, matches)?;
+        run.check_keys(&matches.keys)?;
+        let dates = run.dates(batch)?;
+        let unchanged = self.unchanged(batch, &dates, matches)?;
+        self.overwrite(batch, &dates, (matches, &unchanged))?;
+        let mut versions = self.changed(matches, &unchanged);
         self.counts.updated += versions.len() as u64;
         self.counts.unchanged += (matches.pairs(LIVE_SIDE).len() - versions.len()) as u64;
         self.counts.inserted += (batch.num_rows() - matches.pairs(LIVE_SIDE).len()) as u64;
@@ -156,13 +186,7 @@ impl Decider {
                 Some(times(starts)),
             )
         };
-        if let Some(nulls) = dates.nulls().filter(|nulls| nulls.null_count() > 0) {
-            return exec_err!(
-                "updated_at ({}) is NULL for {}, so the version cannot be dated; fill it in the query, for instance with coalesce",
-                run.plan.options.updated_at.as_deref().unwrap_or_default(),
-                run.some_keys(&keys, (0..nulls.len()).filter(|&row| nulls.is_null(row)))
-            );
-        }
+        run.check_dated(&keys, &dates)?;
 
         let valid_from = starts.unwrap_or_else(|| Arc::clone(&dates));
         let starts = to_micros(&valid_from)?;
@@ -186,7 +210,7 @@ impl Decider {
         };
         match side {
             GONE_SIDE => self.returned.push(matches.row_id(slot)),
-            _ => self.superseded.push((matches.row_id(slot), start)),
+            _ => self.endings.push((matches.row_id(slot), End::Superseded(start))),
         }
         start
     }

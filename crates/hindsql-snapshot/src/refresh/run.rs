@@ -1,33 +1,33 @@
-//! Carrying out a planned run, inside its transaction.
+//! Carrying out a planned run inside its transaction, and what any run refuses.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, TimestampMicrosecondArray};
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::StreamExt;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use hindsql_store::Transaction;
-use hindsql_store::keys::{KeyMatcher, MatchMetrics, key_text};
 use hindsql_store::types::cast_exactly;
 
-use super::decide::Decider;
-use super::{Counts, Refresh, RunTime, Target, close};
+use super::{Counts, Feed, Refresh, Target};
+use crate::columns::to_micros;
 use crate::ids::time_text;
 use crate::snapshot::{Config, LastRun};
-use crate::{OPEN, timeline};
+use crate::timeline;
 
 /// A run under way.
 pub(super) struct Run {
     pub plan: Arc<Refresh>,
     pub at: i64,
     last_run: Option<i64>,
+    pub workers: usize,
+    pub context: Arc<TaskContext>,
+    pub metrics: ExecutionPlanMetricsSet,
 }
 
 impl Refresh {
-    pub(super) async fn write(
+    pub async fn write(
         self: &Arc<Self>,
         transaction: &mut Transaction,
         input: Vec<SendableRecordBatchStream>,
@@ -40,77 +40,37 @@ impl Refresh {
         }
         let last_run =
             transaction.state().property::<LastRun>(LastRun::PROPERTY)?.map(|run| run.at);
-        let at = match self.time {
-            RunTime::NoRun => return Ok(Counts::default()),
-            RunTime::At(at) => at,
-            RunTime::Now => {
-                timeline::default_run_time(self.table.storage().clock.now_micros(), last_run)
-            }
-        };
-        transaction
-            .set_property(LastRun::PROPERTY, &LastRun { at: at.max(last_run.unwrap_or(at)) })?;
+        let now = self.table.storage().clock.now_micros();
+        let at = self.at.unwrap_or_else(|| timeline::default_run_time(now, last_run));
+        // Events bring their own times.
+        if matches!(self.feed, Feed::Extract) || self.at.is_some() {
+            let latest = LastRun { at: at.max(last_run.unwrap_or(at)) };
+            transaction.set_property(LastRun::PROPERTY, &latest)?;
+            transaction.describe("at", &time_text(at));
+        }
         transaction.set_schema(Arc::clone(&self.schema)).await.map_err(cannot_widen)?;
 
-        let run = Arc::new(Run { plan: Arc::clone(self), at, last_run });
         let workers = context.session_config().target_partitions();
-        let deciders = input
-            .iter()
-            .map(|_| Decider::new(Arc::clone(&run), transaction.writer(OPEN)))
-            .collect();
-        let input = input.into_iter().map(|rows| self.in_table_types(rows)).collect();
-        let matcher = KeyMatcher {
-            key: self.key.clone(),
-            sides: self.sides.clone(),
-            context,
-            metrics: MatchMetrics::new(metrics),
+        let (plan, metrics) = (Arc::clone(self), metrics.clone());
+        let run = Arc::new(Run { plan, at, last_run, workers, context, metrics });
+        let counts = match self.feed {
+            Feed::Nothing => Counts::default(),
+            Feed::Extract => run.take_extract(transaction, input).await?,
+            Feed::Events(_) => run.take_events(transaction, input).await?,
         };
-        let outcome = matcher.run((&self.table, transaction.state()), input, deciders).await?;
-        if outcome.duplicates.rows > 0 {
-            let (rows, keys) =
-                (outcome.duplicates.rows, Vec::from_iter(outcome.duplicates.examples).join(", "));
-            return exec_err!(
-                "unique_key ({}) is not unique in the source: duplicate keys in {rows} row{}, such as {keys}; keep one row a key in the query, or add a column to the key",
-                self.key_name(),
-                if rows == 1 { "" } else { "s" }
-            );
+        for (name, count) in Counts::NAMES.into_iter().zip(counts.in_order()) {
+            transaction.record(name, count);
         }
-
-        let mut counts = Counts { deleted: outcome.missing.len() as u64, ..Counts::default() };
-        let mut endings: Vec<_> = outcome.missing.into_iter().map(|row| (row, None)).collect();
-        let (mut writers, mut retired) = (Vec::new(), Vec::new());
-        for decider in outcome.handlers {
-            counts.inserted += decider.counts.inserted;
-            counts.updated += decider.counts.updated;
-            counts.unchanged += decider.counts.unchanged;
-            endings.extend(decider.superseded.into_iter().map(|(row, end)| (row, Some(end))));
-            retired.extend(decider.returned);
-            writers.push(decider.writer);
-        }
-
-        let close_time = MetricBuilder::new(metrics).subset_time("close_time", 0);
-        let _timer = close_time.timer();
-        // The stable sort is the one that merges runs, and a source in the table's order gives long ones.
-        endings.sort_by_key(|(row, _)| u64::from(*row));
-        let endings = Arc::new(endings);
-        writers.extend(
-            close::write_closed(&run, transaction, &endings, outcome.stored_keys, workers).await?,
-        );
-        transaction.add(writers).await?;
-        transaction.retire(endings.iter().map(|(row, _)| *row).chain(retired)).await?;
         Ok(counts)
     }
 
-    fn in_table_types(&self, rows: SendableRecordBatchStream) -> SendableRecordBatchStream {
-        let source = Arc::clone(&self.source);
-        let convert = move |batch: Result<RecordBatch>| {
-            let batch = batch?;
-            let columns = source.fields().iter().zip(batch.columns()).map(|(field, column)| {
-                cast_exactly(column, field.data_type())
-                    .map_err(|e| cannot_widen(e.context(format!("column {}", field.name()))))
-            });
-            Ok(RecordBatch::try_new(Arc::clone(&source), columns.collect::<Result<_>>()?)?)
-        };
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.source), rows.map(convert)))
+    /// The stored columns of a batch of the source, with the table's names and types.
+    pub(super) fn in_table_types(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let columns = self.source.fields().iter().zip(&self.kept).map(|(field, &position)| {
+            cast_exactly(batch.column(position), field.data_type())
+                .map_err(|e| cannot_widen(e.context(format!("column {}", field.name()))))
+        });
+        Ok(RecordBatch::try_new(Arc::clone(&self.source), columns.collect::<Result<_>>()?)?)
     }
 }
 
@@ -130,40 +90,83 @@ fn cannot_widen(error: DataFusionError) -> DataFusionError {
 }
 
 impl Run {
+    /// Each row's time by rule 1.
+    pub fn dates(&self, batch: &RecordBatch) -> Result<TimestampMicrosecondArray> {
+        let (Some(updated_at), Some(name)) = (&self.plan.updated_at, &self.plan.options.updated_at)
+        else {
+            return Ok(TimestampMicrosecondArray::from_value(self.at, batch.num_rows()));
+        };
+        to_micros(&updated_at.evaluate(batch)?[0]).map_err(|cause| {
+            exec_datafusion_err!("updated_at ({name}) holds something that is no time: {}; correct it, or convert it in the query", cause.message())
+        })
+    }
+
+    pub fn check_keys(&self, keys: &[ArrayRef]) -> Result<()> {
+        match keys {
+            [key] if key.logical_null_count() > 0 => exec_err!(
+                "unique_key ({}) is NULL in some source rows; leave them out of the query, or give them a key",
+                self.plan.options.key_name()
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_dated(&self, keys: &[ArrayRef], dates: &dyn Array) -> Result<()> {
+        let Some(nulls) = dates.nulls().filter(|nulls| nulls.null_count() > 0) else {
+            return Ok(());
+        };
+        let options = &self.plan.options;
+        exec_err!(
+            "updated_at ({}) is NULL for {}, so the version cannot be dated; fill it in the query, for instance with coalesce",
+            options.updated_at.as_deref().unwrap_or_default(),
+            options.some_keys(keys, (0..nulls.len()).filter(|&row| nulls.is_null(row)))
+        )
+    }
+
+    /// Refuses an extract's changes to so many `keys`, if it is not the latest.
+    pub fn admit_change(
+        &self,
+        keys: impl FnOnce() -> Result<Vec<ArrayRef>>,
+        count: usize,
+    ) -> Result<()> {
+        let Some(last) = self.last_run.filter(|&last| self.at <= last && count > 0) else {
+            return Ok(());
+        };
+        exec_err!(
+            "the source has changed ({}), but the run time {} is not later than the last run's, {}; give a later time with AT, or none",
+            self.plan.options.some_keys(&keys()?, 0..count),
+            time_text(self.at),
+            time_text(last)
+        )
+    }
+
     /// Refuses changes to `keys` that start or end versions at `times`, if the history could not
     /// hold them.
-    pub fn admit(&self, keys: impl FnOnce() -> Result<Vec<ArrayRef>>, times: &[i64]) -> Result<()> {
-        if let Some(last) = self.last_run.filter(|&last| self.at <= last && !times.is_empty()) {
-            return exec_err!(
-                "the source has changed ({}), but the run time {} is not later than the last run's, {}; give a later time with AT, or none",
-                self.some_keys(&keys()?, 0..times.len()),
-                time_text(self.at),
-                time_text(last)
-            );
+    pub fn admit(&self, keys: impl Fn() -> Result<Vec<ArrayRef>>, times: &[i64]) -> Result<()> {
+        if matches!(self.plan.feed, Feed::Extract) {
+            self.admit_change(&keys, times.len())?;
         }
         let Some(never) = self.plan.meta.open_end else { return Ok(()) };
         let mut too_late = (0..times.len()).filter(|&row| times[row] >= never).peekable();
         let Some(&first) = too_late.peek() else { return Ok(()) };
         exec_err!(
             "a version ({}) is dated {}, which is not before dbt_valid_to_current, {}; correct the date, or move dbt_valid_to_current",
-            self.some_keys(&keys()?, too_late),
+            self.plan.options.some_keys(&keys()?, too_late),
             time_text(times[first]),
             time_text(never)
         )
     }
 
-    /// Such as `id 4, 7`, for a message.
-    pub fn some_keys(&self, keys: &[ArrayRef], rows: impl Iterator<Item = usize>) -> String {
-        const SHOWN: usize = 5;
-        let mut texts: Vec<_> = rows.take(SHOWN + 1).map(|row| key_text(keys, row)).collect();
-        if let Some(last) = texts.get_mut(SHOWN) {
-            "...".clone_into(last);
-        }
-        let name = self.plan.key_name();
-        if keys.len() == 1 {
-            format!("{name} {}", texts.join(", "))
-        } else {
-            format!("({name}) {}", texts.join(", "))
-        }
+    /// Refuses a run that leaves `lost` of the `live` keys without an open version, if that is too many.
+    pub fn guard(&self, (lost, live): (u64, u64), counts: Counts) -> Result<()> {
+        let share = lost as f64 / live.max(1) as f64;
+        let Some(most) = self.plan.options.max_deleted_fraction.filter(|&most| share > most) else {
+            return Ok(());
+        };
+        let Counts { inserted, updated, unchanged, .. } = counts;
+        exec_err!(
+            "the run would delete {lost} of {live} keys ({:.1}%), more than max_deleted_fraction = {most} allows, beside {inserted} inserted, {updated} updated and {unchanged} unchanged; if the source is complete, raise that, as WITH (max_deleted_fraction = 1) does for one REFRESH",
+            share * 100.0
+        )
     }
 }

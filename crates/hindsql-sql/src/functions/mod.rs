@@ -2,7 +2,6 @@
 
 mod arg_extreme;
 mod calendar;
-mod carried;
 pub(crate) mod casts;
 mod checked;
 mod clickhouse;
@@ -28,7 +27,6 @@ mod times;
 use std::sync::Arc;
 
 pub(crate) use arg_extreme::arg_extreme;
-pub(crate) use carried::carried;
 pub(crate) use checked::{checked, digits};
 pub(crate) use clickhouse::to_uuid;
 use datafusion::arrow::array::{Array, AsArray, StringViewBuilder};

@@ -6,7 +6,7 @@ use std::fmt;
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, TableFactor, TableWithJoins, With};
-use hindsql_snapshot::Setting;
+use hindsql_snapshot::{RunOptions, Setting};
 use hindsql_store::Index;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,13 @@ pub struct TableName {
 impl TableName {
     /// The database of temporary tables and views.
     pub const TEMPORARY: &str = "temp";
+
+    /// From its SQL, such as `sales."Order Lines"`.
+    pub fn parse(sql: &str) -> Result<Self> {
+        let mut script = super::Script::new(sql)?;
+        let name = script.table_name()?;
+        script.expect_end().map(|()| name)
+    }
 
     pub(crate) fn new(name: &ObjectName) -> Result<Self> {
         let mut parts =
@@ -316,6 +323,7 @@ pub enum Statement {
     Vacuum {
         name: TableName,
         hours: Option<f64>,
+        purges: bool,
     },
     CreateView {
         name: TableName,
@@ -349,6 +357,7 @@ pub enum Statement {
         name: TableName,
         existing: Existing,
         settings: Vec<(String, Setting)>,
+        history: Option<Box<Query>>,
         source: SourceQuery,
         with_data: bool,
     },
@@ -356,6 +365,8 @@ pub enum Statement {
         name: TableName,
         at: Option<String>,
         query: Option<Box<Query>>,
+        /// Without its time, which `at` gives.
+        run: RunOptions,
     },
     AlterSnapshot {
         name: TableName,

@@ -193,9 +193,11 @@ impl Script<'_> {
         }
         self.word("TABLE");
         let name = self.table_name()?;
-        if !self.word("RETAIN") {
-            return Ok(Statement::Vacuum { name, hours: None });
-        }
+        let hours = self.word("RETAIN").then(|| self.hours()).transpose()?;
+        Ok(Statement::Vacuum { name, hours, purges: self.word("PURGE") })
+    }
+
+    fn hours(&mut self) -> Result<f64> {
         let hours = self.plain_value()?;
         let Some(hours) = hours.parse::<f64>().ok().filter(|hours| (0.0..1e9).contains(hours))
         else {
@@ -204,7 +206,7 @@ impl Script<'_> {
         if !self.word("HOUR") {
             self.expect_word("HOURS")?;
         }
-        Ok(Statement::Vacuum { name, hours: Some(hours) })
+        Ok(hours)
     }
 
     /// The number after `VERSION AS OF`, if that comes next.

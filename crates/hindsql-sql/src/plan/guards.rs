@@ -3,6 +3,7 @@
 //! - A join says once, for all its keys, whether NULL equals NULL. Two rules move keys between
 //!   joins, or add more, without looking at that.
 //! - Flattening unions copies a projection onto branches whose columns have other names.
+//! - An `ASOF JOIN` that was made inner would let filters choose among its right rows.
 //! - Simplifying combines `IN` lists; see `in_lists`.
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Distinct, Expr, Join, JoinType, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+use hindsql_exec::is_nearest;
 
 use super::in_lists;
 use super::subqueries::any_node;
@@ -26,6 +28,7 @@ pub(crate) fn optimizer_rules() -> Vec<Rule> {
             "eliminate_cross_join" => {
                 Arc::new(Guarded { rule, must_skip: holds_null_safe_inner_join })
             }
+            "eliminate_outer_join" => Arc::new(Guarded { rule, must_skip: holds_asof_join }),
             "optimize_unions" => Arc::new(Guarded { rule, must_skip: unites_a_projected_union }),
             // Only for speed: it spells out the name of every expression that it passes.
             "rewrite_set_comparison" => Arc::new(Guarded { rule, must_skip: compares_no_set }),
@@ -63,6 +66,10 @@ fn holds_null_safe_inner_join(plan: &LogicalPlan) -> bool {
         is_null_safe(node)
             && matches!(node, LogicalPlan::Join(Join { join_type: JoinType::Inner, .. }))
     })
+}
+
+fn holds_asof_join(plan: &LogicalPlan) -> bool {
+    any_node(plan, |node| matches!(node, LogicalPlan::Join(_)) && has_expression(node, is_nearest))
 }
 
 fn unites_a_projected_union(plan: &LogicalPlan) -> bool {

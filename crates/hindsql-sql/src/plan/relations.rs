@@ -19,10 +19,19 @@ use crate::{TableName, settings};
 pub struct Reading {
     /// Those that a snapshot held at this time, in microseconds since 1970.
     pub as_of: Option<i64>,
+    /// Not its rows, but what differs between those that a snapshot held at two times.
+    pub diff: Option<[i64; 2]>,
     /// Those that the table had after this commit.
     pub version: Option<u64>,
     /// False for all that a replacing table stores, superseded rows and tombstones too.
     pub is_final: bool,
+}
+
+impl Reading {
+    /// What a table's name alone asks for.
+    pub fn plain(is_final: bool) -> Self {
+        Self { as_of: None, diff: None, version: None, is_final }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -52,7 +61,7 @@ pub(super) fn collect(
     planner: &dyn Planner,
     is_final: bool,
 ) -> Result<(Vec<Named>, Vec<CteUses>)> {
-    let plain = Reading { as_of: None, version: None, is_final };
+    let plain = Reading::plain(is_final);
     let mut relations = Relations {
         planner,
         plain,
@@ -179,6 +188,11 @@ impl Relations<'_> {
             }
         }
         let relation = match args {
+            Some(arguments) if same_name(&table.table, DIFF) && reading.as_of.is_none() => {
+                let (snapshot, times) = diff_arguments(self.planner, &arguments.args)?;
+                reading.diff = Some(times);
+                Some(Relation::Table(snapshot, reading))
+            }
             Some(arguments) => reader(&table.table, &arguments.args)?.map(Relation::Files),
             None if is_cte => None,
             None if is_path(name) => Some(Relation::Files(FileSet::new(vec![table.table.clone()]))),
@@ -210,6 +224,32 @@ impl Relations<'_> {
         }
         Ok(())
     }
+}
+
+const DIFF: &str = "snapshot_diff";
+
+fn diff_arguments(
+    planner: &dyn Planner,
+    arguments: &[FunctionArg],
+) -> Result<(TableName, [i64; 2])> {
+    let usage = || {
+        plan_err!(
+            "{DIFF} takes a snapshot's name and two times, as in {DIFF}('history', DATE '2026-01-01', now())"
+        )
+    };
+    let given = arguments.iter().map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
+        _ => None,
+    });
+    let [Some(name), Some(from), Some(to)] = given.collect::<Vec<_>>()[..] else { return usage() };
+    let name = match name {
+        Expr::Value(text) if let Some(text) = text.value.clone().into_string() => text,
+        Expr::Identifier(_) | Expr::CompoundIdentifier(_) => name.to_string(),
+        _ => return usage(),
+    };
+    let time =
+        |time: &Expr| time_of(planner, &time.to_string()).map_err(|cause| cause.context(DIFF));
+    Ok((TableName::parse(&name)?, [time(from)?, time(to)?]))
 }
 
 /// Text in single quotes is a path; so, as in DuckDB, is a quoted name that ends like a data file's.

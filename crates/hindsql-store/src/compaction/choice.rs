@@ -90,6 +90,8 @@ pub(super) fn choose(state: &TableState, effort: Effort, old: Option<i64>) -> Ch
         others.filter(|file| file.dead_rows() > 0).cloned().partition(is_forced);
     choice.is_for_age = effort != Effort::Full && (choice.is_for_age || !forced.is_empty());
     choice.worn = match effort {
+        // Any dead row may be the old copy of a version that has since been erased.
+        Effort::Worthwhile if state.kind == Kind::Snapshot => others,
         Effort::Due { .. } if state.kind == Kind::Replacing => {
             until_mostly_live(others, state.files.iter().map(|file| file.live_rows()).sum())
         }

@@ -31,7 +31,7 @@ pub enum Effort {
         /// The rows that it retired.
         retired_rows: u64,
     },
-    /// Whatever is cheap or well worn.
+    /// Whatever is cheap or well worn; in a snapshot, every file with a dead row.
     Worthwhile,
     /// Until no row is dead and each group is one run.
     Full,

@@ -117,16 +117,16 @@ impl Comparable {
     }
 
     /// Clears `equal[i]` where row `pairs[i].0` differs from the row of `others` that `pairs[i].1`
-    /// names. `others` may have more columns, after these.
+    /// names. Their columns are counted from `first`.
     pub(crate) fn compare(
         &self,
-        others: &[Option<&Self>],
+        (others, first): (&[Option<&Self>], usize),
         pairs: &[(u32, Slot)],
         equal: &mut [bool],
     ) -> Result<()> {
         for (position, column) in self.columns.iter().enumerate() {
             let others: Vec<_> =
-                others.iter().map(|other| other.map(|o| &o.columns[position])).collect();
+                others.iter().map(|other| other.map(|o| &o.columns[first + position])).collect();
             match &column.values {
                 Values::Words(words) => compare_fixed(column, words, &others, pairs, equal)?,
                 Values::Wide(wide) => compare_fixed(column, wide, &others, pairs, equal)?,
@@ -349,7 +349,7 @@ fn bits<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
 }
 
 /// `array` in its logical type, with every NaN the same NaN and every zero positive, at any depth.
-pub(super) fn with_plain_floats(array: &ArrayRef) -> Result<ArrayRef> {
+pub fn with_plain_floats(array: &ArrayRef) -> Result<ArrayRef> {
     types::map_leaves(array, &types::logical(array.data_type())?, &|leaf, to| {
         let leaf = cast(leaf, to)?;
         Ok(match to {

@@ -81,7 +81,7 @@ impl Derived {
     }
 
     /// As `evaluate`, but a row that is not `live` gets any value, and cannot cause an error.
-    pub(super) fn evaluate_live(
+    pub fn evaluate_live(
         &self,
         batch: &RecordBatch,
         live: Option<BooleanBuffer>,

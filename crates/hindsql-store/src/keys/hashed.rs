@@ -154,7 +154,8 @@ impl HashIndex {
         }
 
         let mut equal = vec![true; found.len()];
-        keys.compare(&self.segments.iter().map(Some).collect::<Vec<_>>(), &found, &mut equal)?;
+        let segments: Vec<_> = self.segments.iter().map(Some).collect();
+        keys.compare((&segments, 0), &found, &mut equal)?;
         if equal.contains(&false) {
             for ((row, slot), is_equal) in std::mem::take(&mut found).into_iter().zip(equal) {
                 // If another key had the same tag, look again, comparing on the way.

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
@@ -13,6 +14,7 @@ use datafusion::error::Result;
 use super::Comparable;
 use super::dense::DenseIndex;
 use super::hashed::HashIndex;
+use crate::write::ROW_GROUP_ROWS;
 
 const ROW_BITS: u32 = 20;
 pub(super) const SLOT_BITS: u32 = 40;
@@ -35,6 +37,12 @@ impl Slot {
         (self.0 >> ROW_BITS) as usize
     }
 
+    /// The row among all those given to [`Keys::in_segments`].
+    #[inline]
+    pub fn number(self) -> u32 {
+        (self.segment() * ROW_GROUP_ROWS + self.row()) as u32
+    }
+
     /// The row in that segment.
     #[inline]
     pub fn row(self) -> usize {
@@ -52,6 +60,17 @@ pub struct Keys {
 }
 
 impl Keys {
+    /// `values` cut into segments, in which [`Slot::number`] gives the row.
+    pub fn in_segments(values: &[ArrayRef]) -> Result<Vec<Self>> {
+        let rows = values.first().map_or(0, Array::len);
+        let segment = |start: usize| {
+            let part = |part: &ArrayRef| part.slice(start, ROW_GROUP_ROWS.min(rows - start));
+            let values = Comparable::new(&values.iter().map(part).collect::<Vec<_>>())?;
+            Ok(Self { values, live: None })
+        };
+        (0..rows).step_by(ROW_GROUP_ROWS).map(segment).collect()
+    }
+
     pub(super) fn count(&self) -> usize {
         self.live.as_ref().map_or(self.values.rows(), BooleanBuffer::count_set_bits)
     }
@@ -118,7 +137,7 @@ impl KeyIndex {
 mod tests {
     use std::collections::HashMap;
 
-    use datafusion::arrow::array::{ArrayRef, Int64Array, StringArray};
+    use datafusion::arrow::array::{Int64Array, StringArray};
     use fastrand::Rng;
 
     use super::*;

@@ -7,7 +7,7 @@ use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array}
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, MetricBuilder, SpillMetrics, Time,
@@ -15,15 +15,16 @@ use datafusion::physical_plan::metrics::{
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use super::duplicates::NewKeys;
 use super::index::BYTES_PER_KEY;
 use super::pass::{MatchHandler, Pass};
-use super::segment::{RowGroup, Segment};
+use super::pile::Pile;
+use super::segment::Segment;
 use super::spill::{MAX_PARTS, Spill};
-use super::{Derived, Duplicates};
+use super::{Derived, Duplicates, RowGroup};
+use crate::memory::share_of_limit;
 use crate::tasks::{in_parallel, map_in_parallel};
 use crate::write::{BATCH_ROWS, ROW_GROUP_ROWS};
-use crate::{FileReader, Group, RowId, Table, TableState};
+use crate::{Group, RowId, Table, TableState};
 
 /// Stored rows of one kind.
 #[derive(Debug, Clone)]
@@ -135,35 +136,23 @@ impl KeyMatcher {
 
     /// Half of the limit: the source query and the writers need the rest.
     fn budget(&self) -> usize {
-        match self.context.memory_pool().memory_limit() {
-            MemoryLimit::Finite(limit) => limit / 2,
-            MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
-        }
+        share_of_limit(&self.context, 2)
     }
 
-    /// Every stored row group, and the most memory that matching with them all could take.
-    async fn open(&self, table: &Table, state: &TableState) -> Result<(Vec<RowGroup>, usize)> {
+    /// Every stored row group with its side, and the most memory that matching them all could take.
+    async fn open(
+        &self,
+        table: &Table,
+        state: &TableState,
+    ) -> Result<(Vec<(usize, RowGroup)>, usize)> {
         let (mut row_groups, mut bytes) = (Vec::new(), 0);
         for (side, stored) in self.sides.iter().enumerate() {
-            let files =
-                (0_u32..).zip(&state.files).filter(|(_, file)| file.group() == stored.group);
-            let (positions, files): (Vec<_>, Vec<_>) =
-                files.map(|(at, file)| (at, Arc::clone(file))).unzip();
-            let keys: u64 = files.iter().map(|file| file.live_rows()).sum();
-            self.metrics.stored_keys.add(keys as usize);
-            bytes += keys as usize * (BYTES_PER_KEY + self.workers() / 8);
-            for (file, reader) in
-                positions.into_iter().zip(FileReader::open_all(table, files).await?)
-            {
-                bytes += reader.decoded_bytes(self.key.inputs())
-                    + reader.decoded_bytes(stored.values.inputs());
-                let groups = 0..reader.row_groups().len();
-                row_groups.extend(groups.map(|group| RowGroup {
-                    side,
-                    file,
-                    reader: Arc::clone(&reader),
-                    group,
-                }));
+            let keys = state.rows_in(&stored.group) as usize;
+            self.metrics.stored_keys.add(keys);
+            bytes += keys * (BYTES_PER_KEY + self.workers() / 8);
+            for source in RowGroup::all((table, state), |_, f| f.group() == stored.group).await? {
+                bytes += source.share_of_bytes(&self.key) + source.share_of_bytes(&stored.values);
+                row_groups.push((side, source));
             }
         }
         Ok((row_groups, bytes))
@@ -175,9 +164,9 @@ impl KeyMatcher {
         incoming: Vec<BoxStream<'static, Result<RecordBatch>>>,
         outcome: &mut Outcome<H>,
     ) -> Result<()> {
-        let key_schema = Arc::new(Schema::new(self.key.outputs()?));
-        let new_keys =
-            NewKeys::new(&self.context, &self.metrics.spill, key_schema, self.budget() / 2);
+        let keys = Arc::new(Schema::new(self.key.outputs()?));
+        let keys = (Arc::clone(&keys), keys.fields().len());
+        let new_keys = Pile::new((&self.context, &self.metrics.spill), keys, self.budget() / 2);
         let timer = self.metrics.index_time.timer();
         let pass = Pass::index(Arc::clone(self), segments, new_keys, self.workers()).await?;
         timer.done();
@@ -192,7 +181,7 @@ impl KeyMatcher {
     /// For each side, the id, key and values of its live rows.
     async fn spill_stored(
         self: &Arc<Self>,
-        row_groups: Vec<RowGroup>,
+        row_groups: Vec<(usize, RowGroup)>,
         parts: usize,
     ) -> Result<Vec<Arc<Spill>>> {
         let mut spills = Vec::new();
@@ -209,8 +198,7 @@ impl KeyMatcher {
                     (Arc::clone(&matcher), Arc::clone(&schema), Arc::clone(&spill));
                 async move {
                     let keys = source.evaluate(&matcher.key).await?;
-                    let (key_parts, rows) =
-                        (keys.len(), source.reader.row_groups()[source.group].len());
+                    let (key_parts, rows) = (keys.len(), source.rows());
                     let ids = UInt64Array::from_iter_values(
                         (0..rows).map(|row| source.row_id(row).into()),
                     );
@@ -219,13 +207,14 @@ impl KeyMatcher {
                         schema,
                         [vec![Arc::new(ids) as ArrayRef], keys, values].concat(),
                     )?;
-                    if let Some(live) = source.reader.live_mask(source.group) {
+                    if let Some(live) = source.live() {
                         batch = filter_record_batch(&batch, &BooleanArray::new(live, None))?;
                     }
                     spill.push(&batch.columns()[1..=key_parts], &batch)
                 }
             };
-            let own = row_groups.iter().filter(|source| source.side == side).cloned().collect();
+            let own = row_groups.iter().filter(|(of, _)| *of == side);
+            let own = own.map(|(_, source)| source.clone()).collect();
             map_in_parallel(own, self.workers(), write).await?;
         }
         Ok(spills)

@@ -15,6 +15,9 @@
 //! incoming rows stream past it once. If the stored side would not fit in memory, both sides are
 //! first split on disk by the hash of the key, and the same steps run on each part.
 //!
+//! A change log has few keys and several rows of each. Its rows are put in the order of their keys
+//! ([`Grouping`]), and the index is of those keys instead ([`Sought`]).
+//!
 //! Invariants:
 //! - Values are equal column by column. NULL equals NULL, NaN equals NaN, and -0 equals 0.
 //! - A hash finds candidates; only the values decide.
@@ -25,18 +28,25 @@ mod dense;
 mod derived;
 mod duplicates;
 mod gather;
+mod grouped;
 mod hashed;
 mod index;
 mod matcher;
 mod order;
 mod pass;
+mod pile;
+mod row_group;
 mod segment;
+mod sought;
 mod spill;
 
-pub use comparable::Comparable;
+pub use comparable::{Comparable, with_plain_floats};
 pub use derived::Derived;
 pub use duplicates::{Duplicates, key_text};
+pub use grouped::{Grouped, Grouping};
 pub use index::{KeyIndex, Keys, Lookup, Slot};
 pub use matcher::{KeyMatcher, MatchMetrics, Outcome, StoredSide};
 pub use order::Ranks;
 pub use pass::{MatchHandler, Matches};
+pub use row_group::RowGroup;
+pub use sought::{Hits, Sought};

@@ -145,6 +145,11 @@ impl Comparable {
         }
     }
 
+    /// The rows, ascending. Equal ones keep their order.
+    pub fn sorted_rows(&self) -> Vec<u32> {
+        self.sort().rows
+    }
+
     /// Sorts by the first digit, then each set of ties by the next, so that nearly all the work is
     /// on plain numbers.
     pub(crate) fn sort(&self) -> Order {

@@ -13,8 +13,8 @@ use datafusion::error::Result;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
-use super::duplicates::NewKeys;
 use super::gather::{STRIDE, gather};
+use super::pile::Pile;
 use super::segment::Segment;
 use super::{Comparable, Duplicates, KeyIndex, KeyMatcher, Keys, Lookup, Outcome, Slot, key_text};
 use crate::RowId;
@@ -81,13 +81,17 @@ impl Matches<'_> {
         self.values[slot.segment()].as_ref().map_or(&[], |values| values.bytes(column, slot.row()))
     }
 
-    /// For each of the side's pairs, whether `incoming` equals the stored row's leading values.
-    pub fn equal_values(&self, side: usize, incoming: &[ArrayRef]) -> Result<Vec<bool>> {
+    /// For each of the side's pairs, whether `incoming` equals the stored row's values from `first` on.
+    pub fn equal_values(
+        &self,
+        (side, first): (usize, usize),
+        incoming: &[ArrayRef],
+    ) -> Result<Vec<bool>> {
         let of_side = self.segments.iter().zip(&self.values);
         let stored: Vec<_> =
             of_side.map(|(s, values)| values.as_deref().filter(|_| s.side == side)).collect();
         let mut equal = vec![true; self.pairs[side].len()];
-        Comparable::new(incoming)?.compare(&stored, &self.pairs[side], &mut equal)?;
+        Comparable::new(incoming)?.compare((&stored, first), &self.pairs[side], &mut equal)?;
         Ok(equal)
     }
 }
@@ -99,7 +103,8 @@ pub(super) struct Pass {
     places: Vec<(usize, usize)>,
     record_bytes: usize,
     index: KeyIndex,
-    new_keys: NewKeys,
+    /// The incoming keys that match no stored row, kept so as to find duplicates among them.
+    new_keys: Pile,
     batches: AtomicU64,
     workers: usize,
 }
@@ -114,7 +119,7 @@ impl Pass {
     pub async fn index(
         matcher: Arc<KeyMatcher>,
         segments: Vec<Segment>,
-        new_keys: NewKeys,
+        new_keys: Pile,
         workers: usize,
     ) -> Result<Arc<Self>> {
         let keys = segments
@@ -175,8 +180,7 @@ impl Pass {
                 outcome.missing.extend(missing.set_indices().map(|row| segment.row_id(row)));
             }
         }
-        outcome.duplicates.merge(self.new_keys.duplicates().await?);
-        Ok(())
+        outcome.duplicates.note_among(&self.new_keys, self.workers).await
     }
 
     async fn consume<H: MatchHandler>(
@@ -197,10 +201,12 @@ impl Pass {
     async fn match_batch(&self, batch: &RecordBatch, seen: &mut Seen) -> Result<Matches<'_>> {
         let keys = self.matcher.key.evaluate(batch)?;
         let Lookup { found, absent: unmatched } = self.index.find(&Comparable::new(&keys)?)?;
-        if found.is_empty() {
-            self.new_keys.push(keys.clone())?;
-        } else if !unmatched.is_empty() {
-            self.new_keys.push(take_arrays(&keys, &UInt32Array::from(unmatched.clone()), None)?)?;
+        if !unmatched.is_empty() {
+            let new = match found.is_empty() {
+                true => keys.clone(),
+                false => take_arrays(&keys, &UInt32Array::from(unmatched.clone()), None)?,
+            };
+            self.new_keys.push(RecordBatch::try_new(self.new_keys.schema(), new)?)?;
         }
 
         let mut wanted = vec![false; self.segments.len()];

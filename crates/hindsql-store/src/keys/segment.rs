@@ -16,32 +16,8 @@ use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::{Comparable, Derived};
-use crate::{FileReader, RowId, Rows};
-
-/// One row group of one side's files.
-#[derive(Debug, Clone)]
-pub(super) struct RowGroup {
-    pub side: usize,
-    pub file: u32,
-    pub reader: Arc<FileReader>,
-    pub group: usize,
-}
-
-impl RowGroup {
-    /// `derived` for every stored row; a retired one keeps its place.
-    pub async fn evaluate(&self, derived: &Derived) -> Result<Vec<ArrayRef>> {
-        let rows = self.reader.row_groups()[self.group].len();
-        let batch =
-            self.reader.read(self.group, derived.inputs(), Rows::Stored, rows).await?.next();
-        let batch = batch.ok_or_else(|| internal_datafusion_err!("an empty row group"))??;
-        derived.evaluate_live(&batch, self.reader.live_mask(self.group))
-    }
-
-    pub fn row_id(&self, row: usize) -> RowId {
-        RowId { file: self.file, row: self.reader.row_groups()[self.group].start + row as u32 }
-    }
-}
+use super::{Comparable, Derived, RowGroup};
+use crate::RowId;
 
 #[derive(Debug)]
 enum Origin {
@@ -69,11 +45,11 @@ pub(super) struct Segment {
 }
 
 impl Segment {
-    pub async fn read(source: RowGroup, key: &Derived) -> Result<Self> {
+    pub async fn read((side, source): (usize, RowGroup), key: &Derived) -> Result<Self> {
         Ok(Self {
-            side: source.side,
+            side,
             keys: source.evaluate(key).await?,
-            live: source.reader.live_mask(source.group),
+            live: source.live(),
             origin: Origin::File(source),
             values: Mutex::default(),
             last_used: AtomicU64::new(0),

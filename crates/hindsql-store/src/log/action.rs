@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use datafusion::error::{DataFusionError, Result};
 use serde::{Deserialize, Serialize};
 
 pub(crate) type Strings = BTreeMap<String, String>;
@@ -101,10 +102,11 @@ pub(crate) struct DeletionVector {
     pub cardinality: u64,
 }
 
-pub(crate) fn to_lines(actions: &[Action]) -> serde_json::Result<Vec<u8>> {
+pub(crate) fn to_lines(actions: &[Action]) -> Result<Vec<u8>> {
     let mut lines = Vec::new();
     for action in actions {
-        serde_json::to_writer(&mut lines, action)?;
+        serde_json::to_writer(&mut lines, action)
+            .map_err(|cause| DataFusionError::External(cause.into()))?;
         lines.push(b'\n');
     }
     Ok(lines)

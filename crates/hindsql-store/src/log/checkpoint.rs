@@ -92,7 +92,7 @@ fn schema() -> Schema {
 
 pub(super) fn encode(actions: &[Action]) -> Result<Vec<u8>> {
     let schema = Arc::new(schema());
-    let lines = action::to_lines(actions).map_err(|e| DataFusionError::External(e.into()))?;
+    let lines = action::to_lines(actions)?;
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_dictionary_enabled(false)

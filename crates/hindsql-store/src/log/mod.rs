@@ -7,14 +7,15 @@
 //! ```
 //!
 //! Invariants:
-//! - An entry is written once, by put-if-absent, after every file that it names is durable. That
+//! - An entry is created by put-if-absent, after every file that it names is durable. That
 //!   put is the commit: whoever creates entry `n` has seen all of `0..n`.
-//! - Numbers have no gaps and are never freed.
+//! - Numbers have no gaps and are never freed. Only `scrub` changes an entry, and not what it means.
 //! - A checkpoint only repeats what the entries say, so failing to write one loses nothing.
 
 pub(crate) mod action;
 mod checkpoint;
 mod file;
+mod scrub;
 mod state;
 
 use std::sync::Arc;
@@ -154,8 +155,7 @@ impl Log {
         let mut state = None;
         if let Some(version) = checkpoint {
             let path = self.path(version, CHECKPOINT);
-            if let Some(bytes) = self.get(&path).await? {
-                let actions = checkpoint::decode(bytes).map_err(|cause| damaged(&path, cause))?;
+            if let Some(actions) = self.read_checkpoint(version).await? {
                 let mut loaded = TableState::apply(None, version, actions, path.as_ref())?;
                 if version == last {
                     loaded.commit_id = self.commit_id(version).await?.unwrap_or_default();
@@ -171,6 +171,12 @@ impl Log {
             state = Some(self.apply(state, version, actions?)?);
         }
         Ok(state)
+    }
+
+    async fn read_checkpoint(&self, version: u64) -> Result<Option<Vec<Action>>> {
+        let path = self.path(version, CHECKPOINT);
+        let decode = |bytes| checkpoint::decode(bytes).map_err(|cause| damaged(&path, cause));
+        self.get(&path).await?.map(decode).transpose()
     }
 
     async fn commit_id(&self, version: u64) -> Result<Option<String>> {
@@ -209,8 +215,7 @@ impl Log {
     /// not exist.
     pub async fn append(&self, version: u64, actions: &[Action]) -> Result<bool> {
         let path = self.path(version, ENTRY);
-        let lines = action::to_lines(actions).map_err(|e| DataFusionError::External(e.into()))?;
-        let lines = Bytes::from(lines);
+        let lines = Bytes::from(action::to_lines(actions)?);
         let put = self.store.put_opts(&path, lines.clone().into(), PutMode::Create.into()).await;
         let cause = match put {
             Ok(_) => return Ok(true),
@@ -219,7 +224,8 @@ impl Log {
         };
         // The put may have landed and only its answer been lost.
         match self.get(&path).await? {
-            Some(found) => Ok(found == lines),
+            // Only the first line, which has the commit's id: the rest may have been scrubbed.
+            Some(found) => Ok(first_line(&found) == first_line(&lines)),
             None => Err(cause.into()),
         }
     }
@@ -246,4 +252,8 @@ impl Log {
         versions.pop();
         Ok(versions.into_iter().map(|version| self.path(version, CHECKPOINT)).collect())
     }
+}
+
+fn first_line(lines: &[u8]) -> Option<&[u8]> {
+    lines.split(|&byte| byte == b'\n').next()
 }

@@ -15,7 +15,7 @@ use crate::cloning::RENAMING;
 use crate::error::damaged;
 use crate::history::FIRST_VERSION;
 use crate::retention::HORIZON;
-use crate::{StoreError, TableSchema};
+use crate::{Group, StoreError, TableSchema};
 
 /// Raised when a release writes something that earlier ones would misread.
 const FORMAT_VERSION: u32 = 1;
@@ -25,7 +25,7 @@ const KIND_KEY: &str = "hindsql.kind";
 const WRITER_FEATURE: &str = "hindsql";
 /// Makes other engines refuse to read a view rather than find it empty.
 const VIEW_FEATURE: &str = "hindsqlView";
-const PRIVATE_FILES: &str = "hindsql.files";
+pub(super) const PRIVATE_FILES: &str = "hindsql.files";
 /// The properties that belong to a folder's log rather than to the table in it.
 const LOCAL_PROPERTIES: [&str; 5] = [HORIZON, FIRST_VERSION, RENAMING, LAST_CHANGE, RECORD];
 
@@ -135,6 +135,11 @@ impl TableState {
         self.public_files().map(|file| file.live_rows()).sum()
     }
 
+    /// How many live rows the files of one group have.
+    pub fn rows_in(&self, group: &Group) -> u64 {
+        self.files.iter().filter(|file| file.group() == *group).map(|file| file.live_rows()).sum()
+    }
+
     /// The files whose rows queries see.
     pub fn public_files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
         self.files.iter().filter(|file| !file.is_private())
@@ -208,10 +213,11 @@ impl TableState {
                 }));
             }
         }
-        for (domain, configuration) in old_domains {
+        for domain in old_domains.into_keys() {
             actions.push(Action::DomainMetadata(DomainMetadata {
                 domain,
-                configuration,
+                // The old value may hold the bounds of rows that are being erased.
+                configuration: String::new(),
                 removed: true,
             }));
         }
@@ -331,6 +337,6 @@ impl TableState {
     }
 }
 
-fn to_json(value: &impl Serialize) -> Result<String> {
+pub(super) fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|cause| DataFusionError::External(cause.into()))
 }

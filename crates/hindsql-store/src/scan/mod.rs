@@ -37,6 +37,7 @@ pub struct TableScan {
     state: Arc<TableState>,
     schema: SchemaRef,
     with_retired: bool,
+    with_private: bool,
     unique_key: Vec<String>,
 }
 
@@ -63,6 +64,7 @@ impl TableScan {
             schema: Arc::clone(state.schema.arrow()),
             state,
             with_retired: false,
+            with_private: false,
             unique_key: Vec::new(),
         }
     }
@@ -76,7 +78,13 @@ impl TableScan {
     /// Every row that the files store, retired and private ones too.
     #[must_use]
     pub fn with_retired_rows(self) -> Self {
-        Self { with_retired: true, ..self }
+        Self { with_retired: true, with_private: true, ..self }
+    }
+
+    /// Only these `columns`, which every file must have, of the live rows of private files too.
+    #[must_use]
+    pub fn with_private_rows(self, columns: SchemaRef) -> Self {
+        Self { with_private: true, schema: columns, ..self }
     }
 
     /// The same rows with a last column, [`ROW_ID`], that says where each is stored.
@@ -131,7 +139,7 @@ impl TableProvider for TableScan {
         let pruner = Pruner::plan(session, &self.schema, filters)?;
 
         let files =
-            (0..).zip(&self.state.files).filter(|(_, f)| self.with_retired || !f.is_private());
+            (0..).zip(&self.state.files).filter(|(_, f)| self.with_private || !f.is_private());
         let (mut positions, files): (Vec<u32>, Vec<_>) = files.map(|(at, f)| (at, &**f)).unzip();
         if let Some(pruner) = &pruner {
             let mut may_match = pruner.files(&files).into_iter();

@@ -86,7 +86,7 @@ impl Page {
         }
         if !candidates.is_empty() {
             let mut equal = vec![true; candidates.len()];
-            keys.compare(&[Some(&self.values)], &candidates, &mut equal)?;
+            keys.compare((&[Some(&self.values)], 0), &candidates, &mut equal)?;
             let matches = candidates.into_iter().zip(equal).filter(|(_, is_equal)| *is_equal);
             matches.for_each(|((row, slot), _)| found(row, slot.row()));
         }

@@ -49,6 +49,11 @@ impl Group {
         self.name.as_deref()
     }
 
+    /// Whether it is hidden from queries and outside readers.
+    pub fn is_private(&self) -> bool {
+        self.private
+    }
+
     /// Rows that queries and outside readers see.
     pub const fn public(name: &'static str) -> Self {
         Self { name: Some(Cow::Borrowed(name)), private: false, is_cold: false }
@@ -59,7 +64,7 @@ impl Group {
         Self { name: Some(Cow::Borrowed(name)), private: true, is_cold: false }
     }
 
-    /// Public rows that writers never read back, and so store in the smallest form.
+    /// Public rows that writers seldom read back, and so store in the smallest form.
     pub const fn cold(name: &'static str) -> Self {
         Self { name: Some(Cow::Borrowed(name)), private: false, is_cold: true }
     }
@@ -103,9 +108,7 @@ impl Writers {
         let mut files = Vec::new();
         for (group, rows) in batches {
             let mut writer = self.writer(group);
-            for start in (0..rows.num_rows()).step_by(BATCH_ROWS) {
-                writer.write(&rows.slice(start, BATCH_ROWS.min(rows.num_rows() - start))).await?;
-            }
+            writer.write_all(&rows).await?;
             files.extend(writer.finish().await?);
         }
         Ok(files)
@@ -140,6 +143,9 @@ impl FileWriter {
             return Ok(());
         }
         let batch = self.schema.conform(batch)?;
+        if self.staging.is_dry {
+            return Ok(());
+        }
         // Only whole batches keep a sorted file's pages regular.
         let least_uncopied = if self.sorting.is_some() { BATCH_ROWS - 1 } else { BATCH_ROWS / 4 };
         // The coalescer also copies sparse text, so that a few rows do not pin whole source pages.
@@ -149,6 +155,14 @@ impl FileWriter {
         });
         pending.push_batch(batch)?;
         self.encode_completed().await
+    }
+
+    /// [`Self::write`] for any number of rows.
+    pub async fn write_all(&mut self, rows: &RecordBatch) -> Result<()> {
+        for start in (0..rows.num_rows()).step_by(BATCH_ROWS) {
+            self.write(&rows.slice(start, BATCH_ROWS.min(rows.num_rows() - start))).await?;
+        }
+        Ok(())
     }
 
     async fn encode_completed(&mut self) -> Result<()> {

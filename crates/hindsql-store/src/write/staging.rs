@@ -16,6 +16,8 @@ use crate::{Storage, Table};
 #[derive(Debug)]
 pub(crate) struct Staging {
     table: Table,
+    /// If so, rows are checked against their columns and then dropped.
+    pub is_dry: bool,
     slots: Arc<Semaphore>,
     slot_count: u32,
     paths: Mutex<Vec<String>>,
@@ -24,10 +26,11 @@ pub(crate) struct Staging {
 }
 
 impl Staging {
-    pub fn new(table: Table, workers: usize) -> Arc<Self> {
+    pub fn new(table: Table, workers: usize, is_dry: bool) -> Arc<Self> {
         let slot_count = u32::try_from(workers).unwrap_or(u32::MAX).clamp(2, 64) * 3;
         Arc::new(Self {
             table,
+            is_dry,
             slots: Arc::new(Semaphore::new(slot_count as usize)),
             slot_count,
             paths: Mutex::default(),
@@ -101,7 +104,8 @@ impl Staging {
         drop(slots);
         let paths = std::mem::take(&mut *self.paths.lock());
         let unwanted = paths.iter().filter(|path| !keep(path)).map(|path| self.table.locate(path));
-        self.table.discard(unwanted.collect()).await;
+        // One that resists is left for a sweep.
+        let _ = self.table.discard(unwanted.collect()).await;
     }
 
     pub fn note_widened(&self, column: &str) {

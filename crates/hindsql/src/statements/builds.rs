@@ -65,7 +65,7 @@ impl Execution {
     }
 
     pub async fn pin(&self, name: &TableName) -> Result<()> {
-        self.relations.table(name, Reading { as_of: None, version: None, is_final: true }).await?;
+        self.relations.table(name, Reading::plain(true)).await?;
         let lasting = self.relations.read().into_iter().filter(|one| !is_temporary(&one.table));
         lasting.for_each(|entry| self.catalog().pin(entry));
         Ok(())

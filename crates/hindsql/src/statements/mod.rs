@@ -27,7 +27,7 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::{TryStreamExt, stream};
+use futures::TryStreamExt;
 use hindsql_sql::{FrontEnd, SourceQuery, Statement, TableName, copy_to};
 use hindsql_store::{Build, StoredQuery, Table, TableState, execute_in_order, physical_plan};
 use parking_lot::Mutex;
@@ -191,7 +191,20 @@ impl Execution {
                 self.optimize(&name, is_final, cleanup).await.map(done)
             }
             Statement::Restore { name, version } => self.restore(&name, version).await.map(done),
-            Statement::Vacuum { name, hours } => self.vacuum(&name, hours).await.map(done),
+            Statement::Vacuum { name, hours, purges } => {
+                self.vacuum(&name, hours, purges).await.map(done)
+            }
+            Statement::CreateSnapshot {
+                name,
+                existing,
+                settings,
+                history: Some(history),
+                source,
+                with_data,
+            } => {
+                let report = self.adopt((&name, existing), settings, history, (source, with_data));
+                Ok(report.await?.map_or(Output::Done(0), one_batch))
+            }
             Statement::CreateView { name, existing, source } => {
                 self.create_view(&name, existing, source).await.map(|_| Output::Done(0))
             }
@@ -215,7 +228,7 @@ impl Execution {
                             LogicalPlanBuilder::new(plan).explain(verbose, analyze)?.build()?;
                         self.collect(&plan, None)
                             .await
-                            .map(|(schema, batches)| batches_output(schema, batches))
+                            .map(|(schema, batches)| Output::Rows(Rows::of(schema, batches)))
                     }
                     Work::Nothing => plan_err!("there is nothing to explain: it exists already"),
                 }
@@ -223,7 +236,7 @@ impl Execution {
             other => match self.plan(other).await? {
                 Work::Query(plan) => Ok(Output::Rows(Rows::new(self.stream(&plan, None).await?))),
                 Work::Write { plan, reports } => match self.collect(&plan, None).await? {
-                    (schema, counts) if reports => Ok(batches_output(schema, counts)),
+                    (schema, counts) if reports => Ok(Output::Rows(Rows::of(schema, counts))),
                     (_, counts) => Ok(Output::Done(counts_of(&counts).next().unwrap_or(0))),
                 },
                 Work::Nothing => Ok(Output::Done(0)),
@@ -249,13 +262,21 @@ impl Execution {
                 self.plan_delete(&target, using, filter).await.map(write)
             }
             Statement::Merge(target, merge) => self.plan_merge(&target, merge).await.map(write),
-            Statement::CreateSnapshot { name, existing, settings, source, with_data } => Ok(self
+            Statement::CreateSnapshot {
+                name,
+                existing,
+                settings,
+                history: None,
+                source,
+                with_data,
+            } => Ok(self
                 .plan_create_snapshot(&name, existing, settings, source, with_data)
                 .await?
                 .map_or(Work::Nothing, write)),
-            Statement::RefreshSnapshot { name, at, query } => {
-                Ok(Work::Write { plan: self.plan_refresh(&name, at, query).await?, reports: true })
-            }
+            Statement::RefreshSnapshot { name, at, query, run } => Ok(Work::Write {
+                plan: self.plan_refresh(&name, at, query, run).await?,
+                reports: true,
+            }),
             _ => plan_err!(
                 "only a query, or a statement that writes a table's rows, can be explained"
             ),
@@ -300,12 +321,5 @@ fn counts_of(row: &[RecordBatch]) -> impl Iterator<Item = u64> {
 }
 
 fn one_batch(batch: RecordBatch) -> Output {
-    batches_output(batch.schema(), vec![batch])
-}
-
-fn batches_output(schema: SchemaRef, batches: Vec<RecordBatch>) -> Output {
-    Output::Rows(Rows::new(Box::pin(RecordBatchStreamAdapter::new(
-        schema,
-        stream::iter(batches.into_iter().map(Ok)),
-    ))))
+    Output::Rows(batch.into())
 }

@@ -183,13 +183,12 @@ impl Relations {
         read.filter(|entry| is_temporary(&entry.table)).map(|entry| entry.state.name.clone()).min()
     }
 
+    fn front_end<'a>(&'a self, directory: &'a Path) -> FrontEnd<'a> {
+        FrontEnd { session: &self.session, catalog: self, directory, is_final: self.is_final }
+    }
+
     pub async fn plan_stored(&self, query: &StoredQuery) -> Result<LogicalPlan> {
-        let front_end = FrontEnd {
-            session: &self.session,
-            catalog: self,
-            directory: &query.directory,
-            is_final: self.is_final,
-        };
+        let front_end = self.front_end(&query.directory);
         let plan =
             polled_with_room(async { front_end.query(parse_query(&query.sql)?).await }).await;
         plan.map_err(|cause| {
@@ -250,7 +249,7 @@ impl hindsql_sql::Catalog for Relations {
     async fn table(&self, name: &TableName, reading: Reading) -> Result<Arc<dyn TableProvider>> {
         if let Some(schema) = name.schema.as_ref().filter(|schema| system::is_own(schema)) {
             let catalog = self.catalog.within(name.database.as_ref())?;
-            if reading.as_of.is_some() || reading.version.is_some() {
+            if reading != Reading::plain(reading.is_final) {
                 return plan_err!("{name} has only its present state");
             }
             self.reads_unknown(format!("it reads {schema}.{}", name.table));
@@ -268,6 +267,15 @@ impl hindsql_sql::Catalog for Relations {
             return plan_err!("the view {name} would read itself");
         }
         let plan = match (state.kind, reading.as_of) {
+            (Kind::Snapshot, _) if let Some(times) = reading.diff => {
+                Snapshot::new(&table, state)?.diff(&self.front_end(Path::new("")), times)?
+            }
+            (kind, _) if reading.diff.is_some() => {
+                return plan_err!(
+                    "snapshot_diff needs a snapshot, and {name} is a {}",
+                    kind.noun()
+                );
+            }
             (Kind::Snapshot, Some(time)) => Snapshot::new(&table, state)?.as_of(time)?,
             (Kind::Snapshot, None) => return Ok(Arc::new(Snapshot::new(&table, state)?)),
             (kind, Some(_)) => {

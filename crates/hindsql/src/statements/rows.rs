@@ -92,8 +92,12 @@ impl Execution {
         using: Vec<TableWithJoins>,
         filter: Option<Box<Expr>>,
     ) -> Result<LogicalPlan> {
+        let entry = self.target(&target.table).await?;
+        if entry.state.kind == Kind::Snapshot {
+            return self.plan_erase((target, entry), using, filter).await;
+        }
         let (changing, change) =
-            (self.changing(target).await?, Change::Delete { is_joined: !using.is_empty() });
+            (self.changing_entry(target, entry)?, Change::Delete { is_joined: !using.is_empty() });
         let rows = self.front_end().deleted_rows(&changing.changed, using, filter).await?;
         changing.plan(change, rows)
     }
@@ -115,7 +119,11 @@ impl Execution {
     }
 
     async fn changing(&self, target: &Target) -> Result<Changing> {
-        let Entry { table, state } = self.changeable(&target.table).await?;
+        self.changing_entry(target, self.target(&target.table).await?)
+    }
+
+    fn changing_entry(&self, target: &Target, entry: Entry) -> Result<Changing> {
+        let Entry { table, state } = check_changeable(&target.table, entry)?;
         let rules = self.rules(&state)?;
         let old_columns = rules.as_ref().map(Rules::identifying_columns).unwrap_or_default();
         let changed = Changed {

@@ -3,7 +3,7 @@
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use hindsql_sql::TableName;
-use hindsql_store::{Effort, Kind, OPTIMIZE, Transaction};
+use hindsql_store::{Effort, Kind, OPTIMIZE, Transaction, Vacuum};
 
 use super::Execution;
 use crate::catalog::Entry;
@@ -30,9 +30,15 @@ impl Execution {
         transaction.finish(OPTIMIZE, work).await
     }
 
-    pub(super) async fn vacuum(&self, name: &TableName, hours: Option<f64>) -> Result<()> {
+    pub(super) async fn vacuum(
+        &self,
+        name: &TableName,
+        hours: Option<f64>,
+        purges: bool,
+    ) -> Result<()> {
         let Entry { table, state } = self.stored(name, "vacuumed").await?;
-        table.vacuum(state, hours.map(|hours| (hours * HOUR_MILLIS) as i64)).await
+        let retention = hours.map(|hours| (hours * HOUR_MILLIS) as i64);
+        table.vacuum(state, Vacuum { retention, purges }).await
     }
 
     pub(super) async fn restore(&self, name: &TableName, version: u64) -> Result<()> {

@@ -5,8 +5,11 @@
     reason = "helpers fail as the tests that call them do"
 )]
 
+mod adopting;
 mod builds;
+mod change_logs;
 mod cloning;
+mod erasing;
 mod errors;
 mod everyday_files;
 mod files;
@@ -23,4 +26,5 @@ mod snapshot_model;
 mod spilling;
 mod storage;
 mod support;
+mod undoing;
 mod watched_store;

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
+use hindsql::Storage;
 use hindsql::arrow::temporal_conversions::timestamp_us_to_datetime;
-use hindsql::{Database, Storage};
 use md5::{Digest, Md5};
 
-use crate::support::{DAY, for_each_seed, open, paths, rows, try_rows};
+use crate::support::{DAY, assert_sound, for_each_seed, open, paths, rows, try_rows};
 
 const SEEDS: u64 = 40;
 const STEPS: usize = 12;
@@ -271,14 +271,6 @@ fn change_source(
     }
 }
 
-/// Checked in SQL, with no help from the model.
-async fn assert_sound(db: &Database, context: &str) {
-    let faults = "SELECT count(*) FILTER (WHERE ends < dbt_valid_from OR ends > next), count(*) - count(DISTINCT dbt_scd_id)
-        FROM (SELECT *, lead(dbt_valid_from) OVER (PARTITION BY region, id ORDER BY dbt_valid_from, ends) AS next
-              FROM (SELECT *, coalesce(dbt_valid_to, '9999-12-31') AS ends FROM history))";
-    assert_eq!(rows(db, faults).await, ["0,0"], "unsound at {context}");
-}
-
 async fn random_history(seed: u64) {
     let mut rng = Rng::with_seed(seed);
     let storage = Storage::in_memory();
@@ -336,7 +328,7 @@ async fn random_history(seed: u64) {
         let mut actual = rows(&db, &sql).await;
         actual.sort();
         assert_eq!(actual, Vec::from_iter(expected), "{context}");
-        assert_sound(&db, &context).await;
+        assert_sound(&db, "history", "region, id", &context).await;
     }
 }
 

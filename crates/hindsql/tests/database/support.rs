@@ -83,3 +83,18 @@ pub async fn for_each_seed<F: Future<Output = ()> + Send + 'static>(
     let runs = futures::stream::iter(0..count).map(|seed| tokio::spawn(test(seed)));
     runs.buffer_unordered(8).try_collect::<()>().await.unwrap();
 }
+
+/// Checks a snapshot's intervals and ids in SQL, with no help from the operator.
+pub async fn assert_sound(db: &Database, snapshot: &str, key: &str, context: &str) {
+    let faults = format!(
+        "SELECT count(*) FILTER (WHERE ends < dbt_valid_from OR ends > next), count(*) - count(DISTINCT dbt_scd_id)
+         FROM (SELECT *, lead(dbt_valid_from) OVER (PARTITION BY {key} ORDER BY dbt_valid_from, ends) AS next
+               FROM (SELECT *, coalesce(dbt_valid_to, '9999-12-31') AS ends FROM {snapshot}))"
+    );
+    assert_eq!(rows(db, &faults).await, ["0,0"], "unsound at {context}");
+}
+
+/// The SQL for the start of a day in 2026, counted from 0.
+pub fn day(number: i64) -> String {
+    format!("(TIMESTAMP '2026-01-01' + INTERVAL {number} DAY)")
+}
