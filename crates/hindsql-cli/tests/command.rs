@@ -288,3 +288,40 @@ fn a_project_s_exit_codes_are_dbt_s() {
     assert_eq!(with_target(&[], ""), Some(0));
     assert_eq!(with_target(&["-t", "prod"], "nothing"), Some(0));
 }
+
+#[test]
+fn history_prints_a_timeline_with_the_changed_cells_marked() {
+    let folder = tempfile::tempdir().unwrap();
+    let run_at = |day: u8, rows: &str| {
+        format!(
+            "REFRESH SNAPSHOT s AT '2026-01-0{day}' FROM (FROM (VALUES {rows}) t(region, id, plan, seats));"
+        )
+    };
+    let runs = [
+        "CREATE SNAPSHOT s WITH (unique_key = ['region', 'id'], strategy = 'check', check_cols = 'all',
+            hard_deletes = 'invalidate') AS SELECT 'eu' AS region, 1 AS id, '' AS plan, 1 AS seats WITH NO DATA;"
+            .to_owned(),
+        run_at(1, "('it''s', -1, 'free', 1), (NULL, 2, 'free', 1)"),
+        run_at(2, "('it''s', -1, 'pro', 1)"),
+    ];
+    run(folder.path(), "db", &runs.concat());
+    let history = |arguments: &[&str]| {
+        hindsql(folder.path(), &[&["history", "--db", "db", "s"], arguments].concat(), "")
+    };
+    let table = history(&["it's", "-1"]).stdout;
+    assert!(table.contains("*pro") && table.matches('*').count() == 1, "{table}");
+    assert_eq!(
+        history(&["\\N", "2", "--format", "csv"]).stdout,
+        "valid_from,valid_to,change,changed_columns,region,id,plan,seats
+2026-01-01 00:00:00,2026-01-02 00:00:00,inserted,,,2,free,1
+2026-01-02 00:00:00,,deleted,,,,,
+"
+    );
+    for (key, cause) in
+        [(&["eu"][..], "give 2 values"), (&["eu", "x"], "'x'"), (&["eu", "9"], "no key")]
+    {
+        let outcome = history(key);
+        assert!(!outcome.succeeded && outcome.stderr.contains(cause), "{}", outcome.stderr);
+    }
+    assert!(run(folder.path(), "db", "DESCRIBE HISTORY s").contains("deleted=1"));
+}

@@ -202,7 +202,11 @@ async fn a_log_larger_than_memory_gives_the_same_history() {
     for memory_limit in [None, Some(6 << 20)] {
         let db = Database::in_memory(Options { memory_limit, ..Options::default() }).unwrap();
         let plan = rows(&db, &script).await.concat();
-        assert_eq!(plan.contains("spill_count=0"), memory_limit.is_none(), "{plan}");
+        assert_eq!(
+            plan.contains("check, metrics=[spill_count=0"),
+            memory_limit.is_none(),
+            "{plan}"
+        );
         assert_sound(&db, "h", "id", "a large log").await;
         histories.push(rows(&db, "FROM h ORDER BY dbt_scd_id").await);
     }

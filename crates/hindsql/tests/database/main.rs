@@ -6,6 +6,7 @@
 )]
 
 mod adopting;
+mod asof_joins;
 mod builds;
 mod change_logs;
 mod cloning;
