@@ -1,4 +1,4 @@
-# `demo`, `test`, `lint`, `install` and `conformance` need only Rust. `interop` and `bench` also need Python 3.11+.
+# `demo`, `test`, `soak`, `lint`, `install` and `conformance` need only Rust. `interop` and `bench` also need Python 3.11+.
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 INTEROP := $(TARGET)/python-interop
 PEERS := $(TARGET)/python-peers
@@ -10,7 +10,7 @@ SQLITE_RATES := slt --set integer_division=true --set default_null_order=nulls_f
 	--rates sqllogic/rates.txt
 SAMPLE := select1.test evidence/in1.test evidence/in2.test random/aggregates/slt_good_129.test
 
-.PHONY: demo test lint install conformance conformance-sample interop lint-python bench
+.PHONY: demo test soak lint install conformance conformance-sample interop lint-python bench
 
 demo:
 	cargo run --locked --bin hindsql -- sql -f data/demo.sql
@@ -26,6 +26,9 @@ demo:
 
 test:
 	cargo test --locked --workspace
+
+soak:
+	HINDSQL_SEEDS=10000 cargo test --locked --workspace --release --test database -- simulation::every
 
 lint:
 	cargo fmt --all --check
@@ -44,6 +47,7 @@ conformance-sample:
 
 interop: $(INTEROP)/ready
 	cargo build --locked
+	@command -v minio >/dev/null || { echo "minio is not on the PATH; docs/operations.md says how to get it"; exit 1; }
 	HINDSQL=$(abspath $(TARGET))/debug/hindsql $(INTEROP)/bin/python -B -m pytest -q -p no:cacheprovider interop
 
 lint-python: $(INTEROP)/ready
@@ -65,6 +69,7 @@ bench: $(PEERS)/ready
 	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --shape composite
 	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --shape wide --rows 2000000 --batch-rows 10000
 	$(BENCH) bench/replacing_stream.py $(BENCH_FLAGS)
+	$(BENCH) bench/scale.py $(BENCH_FLAGS)
 	$(BENCH) bench/queries.py $(BENCH_FLAGS)
 	$(BENCH) bench/project.py $(BENCH_FLAGS) --build
 	$(BENCH) bench/project.py $(BENCH_FLAGS) --build --alone --models 20000

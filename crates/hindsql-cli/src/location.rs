@@ -8,7 +8,7 @@ use crate::{Failure, project};
 
 #[derive(Default, clap::Args)]
 pub(crate) struct Location {
-    /// The database's folder. `sql` creates it if it is missing, and by default works in memory
+    /// The database's folder, or s3://bucket/prefix. `sql` creates it if it is missing, and by default works in memory
     #[arg(long, value_name = "PATH")]
     db: Option<PathBuf>,
     /// Use the database of the dbt project in this folder
@@ -25,9 +25,6 @@ pub(crate) struct Location {
 impl Location {
     pub fn open(self, options: Options) -> Result<Database, Failure> {
         match (self.db, self.project_dir) {
-            (Some(url), _) if url.to_string_lossy().contains("://") => {
-                Err(format!("{} is not a folder on this machine", url.display()).into())
-            }
             (Some(folder), _) => Ok(Database::open(folder, options)?),
             (None, Some(folder)) => project::database(folder, self.profiles_dir, self.target),
             (None, None) => Ok(Database::in_memory(options)?),
@@ -37,7 +34,7 @@ impl Location {
     /// For a command that only reads. By default it is that of the project in this folder.
     pub fn open_existing(mut self, options: Options) -> Result<Database, Failure> {
         match (&self.db, &self.project_dir) {
-            (Some(folder), _) if !folder.exists() => {
+            (Some(folder), _) if !folder.exists() && !folder.to_string_lossy().contains("://") => {
                 return Err(format!("there is no database in {}", folder.display()).into());
             }
             (None, None) if std::path::Path::new("dbt_project.yml").exists() => {

@@ -29,6 +29,9 @@ pub(crate) struct Arguments {
     /// Print each file's share of queries passed, and fail only if one is below its rate in this file
     #[arg(long, value_name = "FILE")]
     rates: Option<PathBuf>,
+    /// Keep each file's database in a numbered folder under this empty one, or s3://bucket/prefix
+    #[arg(long, value_name = "PATH")]
+    db: Option<String>,
     /// The files to run; a folder stands for every .test and .slt file under it
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -56,8 +59,15 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     if files.is_empty() {
         return Err("there is no .test or .slt file there".into());
     }
-    for file in &files {
-        let database = Database::in_memory(Options::default())?;
+    for (number, file) in files.iter().enumerate() {
+        let database = match &arguments.db {
+            // Named as one in memory is, so that the answers are the same.
+            Some(db) => Database::open(
+                format!("{}/{number}/memory", db.trim_end_matches('/')),
+                Options::default(),
+            )?,
+            None => Database::in_memory(Options::default())?,
+        };
         arguments.settings.iter().try_for_each(|(name, value)| database.set(name, value))?;
         (tally.queries, tally.queries_passed) = (0, 0);
         if let Err(error) = run_file(file, database, &mut tally).await {

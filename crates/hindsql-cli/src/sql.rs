@@ -10,9 +10,11 @@ use hindsql::Options;
 
 use crate::location::Location;
 use crate::output::{Format, Printing};
-use crate::running::{report, run_script};
+use crate::running::{report, run_script, until_interrupted};
 use crate::{Failure, shell};
 
+/// As shells report a process that SIGINT has ended.
+pub(crate) const INTERRUPTED: u8 = 130;
 const SHOWN_ROWS: usize = 40;
 
 #[derive(Default, clap::Args)]
@@ -45,7 +47,7 @@ pub(crate) struct Arguments {
     /// How many threads to use [default: one a core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
-    /// Spill to disk past this much memory, such as 2GB [default: no limit]
+    /// Spill to disk past this much memory, such as 2GB [default: 60% of the machine's]
     #[arg(long, value_name = "SIZE", conflicts_with = "project_dir")]
     memory_limit: Option<ByteSize>,
 }
@@ -73,7 +75,11 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
         return shell::run(database, printing).await.map(|()| ExitCode::SUCCESS);
     };
     let script = script.trim_start_matches('\u{feff}');
-    match run_script(&database, script, printing).await {
+    let Some(outcome) = until_interrupted(run_script(&database, script, printing)).await? else {
+        eprintln!("interrupted; the statement under way is whole or absent");
+        return Ok(ExitCode::from(INTERRUPTED));
+    };
+    match outcome {
         Ok(()) => Ok(ExitCode::SUCCESS),
         Err(error) if error.is::<hindsql::Error>() => {
             report(&error, script);

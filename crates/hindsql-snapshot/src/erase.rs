@@ -22,7 +22,7 @@ use hindsql_store::{
 use crate::Snapshot;
 
 impl Snapshot {
-    fn derived_key(&self, planner: &dyn Planner) -> Result<Derived> {
+    pub(crate) fn derived_key(&self, planner: &dyn Planner) -> Result<Derived> {
         Derived::plan(planner.session(), self.rows.state().schema.arrow(), self.key(planner)?)
     }
 

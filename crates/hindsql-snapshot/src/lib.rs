@@ -51,6 +51,7 @@
 mod adopt;
 mod alter;
 mod binding;
+mod check;
 mod columns;
 mod diff;
 mod erase;

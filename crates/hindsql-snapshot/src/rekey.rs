@@ -34,12 +34,7 @@ impl Snapshot {
                 cause.context("a new key must be made of columns that the history has")
             })?;
         let key = Derived::plan(planner.session(), stored.as_arrow(), parts)?;
-        let schema = gone_columns(&self.rows.state().schema, key.inputs(), &self.options.meta);
-        let history = self.plan_scan()?.project(schema.fields().iter().map(|f| ident(f.name())))?;
-        let history = DataFrame::new(planner.session().clone(), history.build()?);
-        let input = history.execute_stream_partitioned().await?.into_iter().map(StreamExt::boxed);
-        let (context, metrics) = (planner.session().task_ctx(), ExecutionPlanMetricsSet::new());
-        let versions = Grouping::of(input.collect(), (&schema, &key), &context, &metrics).await?;
+        let versions = self.intervals_by(planner, &key).await?;
 
         let mut writer = transaction.writer(GONE);
         while let Some(versions) = versions.next().await? {
@@ -47,6 +42,20 @@ impl Snapshot {
             writer.write_all(&take_record_batch(&versions.rows, &gone)?).await?;
         }
         transaction.add(vec![writer]).await
+    }
+
+    /// The key and the interval of every version.
+    pub(crate) async fn intervals_by(
+        &self,
+        planner: &dyn Planner,
+        key: &Derived,
+    ) -> Result<Grouping> {
+        let schema = gone_columns(&self.rows.state().schema, key.inputs(), &self.options.meta);
+        let history = self.plan_scan()?.project(schema.fields().iter().map(|f| ident(f.name())))?;
+        let history = DataFrame::new(planner.session().clone(), history.build()?);
+        let input = history.execute_stream_partitioned().await?.into_iter().map(StreamExt::boxed);
+        let (context, metrics) = (planner.session().task_ctx(), ExecutionPlanMetricsSet::new());
+        Grouping::of(input.collect(), (&schema, key), &context, &metrics).await
     }
 
     /// Which of `versions` are closed and their key's last.

@@ -102,6 +102,7 @@ impl Table {
     /// Ends the rename that `state` is in the middle of, and says if there was one.
     pub(crate) async fn end_rename(&self, state: &Arc<TableState>) -> Result<bool> {
         let Some(intent) = state.property(RENAMING)? else { return Ok(false) };
+        self.log().settle(state.version).await?;
         self.carry_out(Arc::clone(state), &intent).await.map(|_| true)
     }
 
@@ -132,6 +133,7 @@ impl Table {
             let _ = withdrawal.commit_after("RENAME", true).await?;
             return failure.map_or(Ok(false), Err);
         }
+        target.log().settle(intent.version).await?;
         let departure = self.emptied(Some(Arc::clone(&state)), &state);
         if let Commit::Done(dropped) = departure.commit_after("DROP", true).await?
             && let Err(cause) = retention::run(self, dropped).await

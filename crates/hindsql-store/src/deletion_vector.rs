@@ -26,7 +26,8 @@ use crate::{DataFile, Table};
 
 const MAGIC: u32 = 1_681_511_377;
 const ENCODED_UUID_LENGTH: usize = 20;
-pub(crate) const FILE_PREFIX: &str = "deletion_vector_";
+pub(crate) const FILE_NAME: [&str; 2] = ["deletion_vector_", ".bin"];
+pub(crate) const FILE_START: u8 = 1;
 
 /// A file of deletion vectors being built.
 pub(crate) struct VectorFile {
@@ -37,7 +38,7 @@ pub(crate) struct VectorFile {
 
 impl VectorFile {
     pub fn new(id: Uuid, private: bool) -> Self {
-        Self { folder: if private { PRIVATE_FOLDER } else { "" }, id, bytes: vec![1] }
+        Self { folder: if private { PRIVATE_FOLDER } else { "" }, id, bytes: vec![FILE_START] }
     }
 
     pub fn push(&mut self, payload: &[u8], cardinality: u64) -> Result<DeletionVector> {
@@ -64,7 +65,7 @@ impl VectorFile {
 
 fn file_path(folder: &str, id: Uuid) -> String {
     let separator = if folder.is_empty() { "" } else { "/" };
-    format!("{folder}{separator}{FILE_PREFIX}{id}.bin")
+    format!("{folder}{separator}{}{id}{}", FILE_NAME[0], FILE_NAME[1])
 }
 
 impl DeletionVector {
@@ -89,8 +90,8 @@ pub(crate) async fn load(table: &Table, file: &DataFile) -> Result<Arc<Retired>>
         let unnamed =
             || damaged(table.locate(file.path()), "its deletion vector has no valid name");
         let path = vector.path().ok_or_else(unnamed)?;
-        let start = u64::from(vector.offset) + 4;
-        let range = start..start + u64::from(vector.size_in_bytes) + 4;
+        let start = u64::from(vector.offset);
+        let range = start..start + u64::from(vector.size_in_bytes) + 8;
         let bytes = table.read_ranges(&path, std::slice::from_ref(&range)).await?.concat();
         let rows = decode(&bytes).filter(|rows| rows.len() == vector.cardinality);
         rows.map(|rows| Arc::new(Retired { rows, masks: Mutex::default() }))
@@ -100,9 +101,12 @@ pub(crate) async fn load(table: &Table, file: &DataFile) -> Result<Arc<Retired>>
 }
 
 fn decode(bytes: &[u8]) -> Option<RoaringBitmap> {
-    let (payload, checksum) = bytes.split_last_chunk()?;
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (payload, checksum) = rest.split_last_chunk()?;
     let bitmap = payload.strip_prefix(&MAGIC.to_le_bytes())?;
-    if crc32fast::hash(payload) != u32::from_be_bytes(*checksum) {
+    if [payload.len() as u32, crc32fast::hash(payload)]
+        != [*length, *checksum].map(u32::from_be_bytes)
+    {
         return None;
     }
     let rows = RoaringTreemap::deserialize_from(bitmap).ok()?;

@@ -4,6 +4,9 @@ use std::fmt::Display;
 
 use datafusion::error::{DataFusionError, Result};
 
+pub(crate) const MISSING: &str =
+    "it does not exist, as happens if its table has just been dropped or vacuumed";
+
 /// Travels inside [`DataFusionError::External`]; [`StoreError::find`] gets it back.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -21,6 +24,12 @@ pub enum StoreError {
         /// What is wrong with it.
         cause: String,
     },
+    /// `CHECK TABLE` has found this table to have this fault.
+    #[error("{0} failed its check: {1}")]
+    Unsound(String, String),
+    /// The store failed while it took a commit, and could not say whether it has it.
+    #[error("{0}; the statement may or may not have taken effect, as DESCRIBE HISTORY will show")]
+    Undecided(String),
     /// The table was not written by this release of hindsql or an earlier one.
     #[error("{0}")]
     UnknownFormat(String),
@@ -33,6 +42,13 @@ impl StoreError {
             DataFusionError::External(cause) => cause.downcast_ref(),
             _ => None,
         }
+    }
+
+    /// Whether `error` may only mean that a file was removed under the statement.
+    pub fn is_missing_file(error: &DataFusionError) -> bool {
+        let is_absent = |cause: &_| matches!(cause, object_store::Error::NotFound { .. });
+        matches!(error.find_root(), DataFusionError::ObjectStore(cause) if is_absent(cause))
+            || matches!(Self::find(error), Some(Self::Damaged { cause, .. }) if cause == MISSING)
     }
 
     /// Whether `error` is that of a lost commit race.
@@ -62,5 +78,15 @@ where
             Err(error) if StoreError::is_conflict(&error) => {}
             outcome => return outcome,
         }
+    }
+}
+
+/// A store's error, without the words that only say which store it is.
+pub fn message_of(error: &object_store::Error) -> String {
+    match error {
+        object_store::Error::Generic { source, .. }
+        | object_store::Error::NotSupported { source }
+        | object_store::Error::PermissionDenied { source, .. } => source.to_string(),
+        other => other.to_string(),
     }
 }

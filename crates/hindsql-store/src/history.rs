@@ -70,8 +70,7 @@ impl Table {
     /// Every commit up to `latest`, newest first.
     pub async fn history(&self, latest: &TableState) -> Result<Vec<CommitRecord>> {
         let record = |version| async move {
-            let info = self.log().commit_info(version).await?;
-            Ok(CommitRecord::new(version, info.ok_or_else(|| self.log().gap(version))?))
+            Ok(CommitRecord::new(version, self.log().commit_info(version).await?))
         };
         let versions = (latest.first_version()?..=latest.version).rev();
         stream::iter(versions).map(record).buffered(CONCURRENT_READS).try_collect().await

@@ -9,15 +9,19 @@
 //! | A row to disk | `write`, `transaction`, `log` |
 //! | A row back | `scan`, `read`, `deletion_vector` |
 //! | An incoming key to its stored row | [`keys`], [`sorted`] |
+//! | Durability, and damage | `disk`, `checksum`, `check` |
 //! | Upkeep | `compaction`, `retention` |
 //! | Time travel, clones and renames | `history`, `cloning` |
 //! | What a build leaves, and when it changes nothing | `build`, `sameness` |
 
 mod build;
 mod changes;
+mod check;
+mod checksum;
 mod cloning;
 mod compaction;
 mod deletion_vector;
+mod disk;
 mod error;
 mod footer;
 mod history;
@@ -30,12 +34,15 @@ mod operator;
 mod plain;
 mod planner;
 mod read;
+pub mod remote;
 mod retention;
 mod rewrite;
 mod sameness;
 mod scan;
 mod schema;
+mod scratch;
 pub mod sorted;
+mod source_file;
 mod source_order;
 mod stamp;
 mod stats;
@@ -50,7 +57,8 @@ mod zones;
 pub use build::{Build, LAST_RUN};
 pub use changes::{Change, Changes, Written};
 pub use compaction::{Effort, OPTIMIZE, merge_age_property};
-pub use error::{StoreError, retry_conflicts};
+pub use disk::Syncer;
+pub use error::{StoreError, message_of, retry_conflicts};
 pub use history::{CommitRecord, FileChanges};
 pub use indexes::{Index, IndexKind};
 pub use local::DurableFileSystem;
@@ -62,6 +70,8 @@ pub use read::{FileReader, RowId, Rows};
 pub use retention::Vacuum;
 pub use scan::{DynamicPruner, Filter, Pruner, ROW_ID, ScanExec, TableScan, cannot_fail};
 pub use schema::{Column, Domain, TableSchema, same_name, suggest};
+pub use scratch::Scratch;
+pub use source_file::{OpenFile, SourceFile};
 pub use source_order::{execute_in_order, fixes_order, in_source_order, keep_source_order};
 pub use stamp::Stamp;
 pub use storage::{Clock, IdSource, RandomIds, Storage, SystemClock};

@@ -1,18 +1,17 @@
 //! A local folder as an object store whose puts survive a power cut.
 //!
 //! `object_store`'s own `LocalFileSystem` never syncs. Here a put writes a staging file, syncs it,
-//! gives it its name and syncs the folder, so a name never points at bytes that could be lost.
+//! gives it its name and syncs the folder (`disk`). A put that finds its name taken syncs that too.
 //!
 //! It also hands every call to another thread, which takes longer than a small read does. Those are
 //! done here at once.
 
 use std::fmt::{self, Display};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path as FilePath, PathBuf};
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, UNIX_EPOCH};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -24,10 +23,8 @@ use object_store::{
     ObjectMeta, ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
     Result,
 };
-use tempfile::NamedTempFile;
-use tokio::runtime::Handle;
 
-use crate::{Clock, SystemClock};
+use crate::disk::{Disk, Fsync, Syncer};
 
 /// A read this small costs less than handing it to another thread.
 const INLINE_BYTES: u64 = 1 << 20;
@@ -35,41 +32,45 @@ const INLINE_BYTES: u64 = 1 << 20;
 /// So does listing a folder of this many files.
 const INLINE_FILES: usize = 32;
 
-/// Starts the name of a file that is still being written.
-pub(crate) const STAGING_PREFIX: &str = ".hindsql-staged-";
-
 /// Marks the error of a put that can be read back but is not durable.
 pub(crate) const UNSYNCED: &str = "sync";
 
 /// A local folder with durable puts. See the module's notes.
 #[derive(Debug)]
 pub struct DurableFileSystem {
-    folder: PathBuf,
+    disk: Arc<Disk>,
     files: LocalFileSystem,
 }
 
 impl DurableFileSystem {
     /// Opens `folder`, creating it if it is missing.
     pub fn open(folder: &FilePath) -> Result<Self> {
-        let folder = std::path::absolute(folder).map_err(|cause| failed(folder, cause))?;
-        create_folder(&folder).map_err(|cause| failed(&folder, cause))?;
-        Ok(Self { files: LocalFileSystem::new_with_prefix(&folder)?, folder })
+        Self::synced_by(folder, Arc::new(Fsync))
     }
 
-    /// Makes an empty file, and the folders above it, unless it exists.
-    pub fn ensure_file(file: &FilePath) -> Result<()> {
+    /// The same, with a stand-in for `fsync`.
+    pub fn synced_by(folder: &FilePath, syncer: Arc<dyn Syncer>) -> Result<Self> {
+        let root = std::path::absolute(folder).map_err(|cause| failed(folder, cause))?;
+        let disk = Arc::new(Disk { root, syncer });
+        disk.create_root().map_err(|cause| failed(&disk.root, cause))?;
+        Ok(Self { files: LocalFileSystem::new_with_prefix(&disk.root)?, disk })
+    }
+
+    /// Makes an empty file in `folder`, and the folders above it, unless it exists.
+    pub fn ensure_file(folder: &FilePath, file: &FilePath) -> Result<()> {
         if file.is_file() {
             return Ok(());
         }
-        let made = write_and_name(file, &PutPayload::new(), true);
-        made.and_then(|()| file.parent().map_or(Ok(()), sync_folder))
-            .map_err(|cause| failed(file, cause))
+        let disk = Disk { root: folder.to_owned(), syncer: Arc::new(Fsync) };
+        let made =
+            disk.create_root().and_then(|()| disk.write_and_name(file, &PutPayload::new(), true));
+        made.and_then(|()| disk.sync_name(file)).map_err(|cause| failed(file, cause))
     }
 
     fn file(&self, path: &Path) -> PathBuf {
-        let mut file =
-            PathBuf::with_capacity(self.folder.as_os_str().len() + path.as_ref().len() + 1);
-        file.push(&self.folder);
+        let root = &self.disk.root;
+        let mut file = PathBuf::with_capacity(root.as_os_str().len() + path.as_ref().len() + 1);
+        file.push(root);
         file.push(path.as_ref());
         file
     }
@@ -126,75 +127,15 @@ fn described(location: Path, file: &fs::Metadata) -> Option<ObjectMeta> {
     Some(ObjectMeta { location, last_modified, size: file.len(), e_tag: None, version: None })
 }
 
-fn sync_folder(folder: &FilePath) -> io::Result<()> {
-    // Windows cannot open a folder as a file, and journals names without being asked.
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
-}
-
-/// Starts to sync `folder` on another thread. What this returns waits for that, or does it itself if
-/// no thread has started to.
-fn start_sync(folder: &FilePath) -> impl FnOnce() -> io::Result<()> + use<> {
-    let (folder, outcome) = (folder.to_owned(), Arc::new(OnceLock::new()));
-    let sync = move || outcome.get_or_init(|| sync_folder(&folder).map_err(Arc::new)).clone();
-    if let Ok(runtime) = Handle::try_current() {
-        runtime.spawn_blocking(sync.clone());
-    }
-    move || sync().map_err(io::Error::other)
-}
-
-/// Makes `folder` if it is missing, and returns the folders that have gained an entry.
-fn make_folder(folder: &FilePath) -> io::Result<Vec<&FilePath>> {
-    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(Vec::new()) };
-    let mut changed = make_folder(parent)?;
-    match fs::create_dir(folder) {
-        Err(cause) if cause.kind() != ErrorKind::AlreadyExists => return Err(cause),
-        Err(_) if !folder.is_dir() => return Err(ErrorKind::NotADirectory.into()),
-        _ => changed.push(parent),
-    }
-    Ok(changed)
-}
-
-fn create_folder(folder: &FilePath) -> io::Result<()> {
-    make_folder(folder)?.into_iter().try_for_each(sync_folder)
-}
-
-/// Leaves only the name to be synced.
-fn write_and_name(file: &FilePath, payload: &PutPayload, overwrite: bool) -> io::Result<()> {
-    let folder = file.parent().ok_or(ErrorKind::InvalidInput)?;
-    // Each sync waits for the disk, so those of new folders run beside that of the file.
-    let syncs: Vec<_> = make_folder(folder)?.into_iter().map(start_sync).collect();
-    let staged = write_staged(folder, payload);
-    syncs.into_iter().try_for_each(|wait| wait())?;
-    if overwrite { staged?.persist(file) } else { staged?.persist_noclobber(file) }?;
-    Ok(())
-}
-
-fn write_staged(folder: &FilePath, payload: &PutPayload) -> io::Result<NamedTempFile> {
-    // `File::create_new` keeps the usual permissions; tempfile's own would be owner-only.
-    let mut staged = tempfile::Builder::new()
-        .prefix(STAGING_PREFIX)
-        .make_in(folder, |path| File::create_new(path))?;
-    payload.iter().try_for_each(|bytes| staged.as_file_mut().write_all(bytes))?;
-    staged.as_file().sync_all()?;
-    Ok(staged)
-}
-
-/// Gives the file `from` the second name `to`, or copies it where that cannot be done.
-pub(crate) async fn link(from: PathBuf, to: PathBuf) -> Result<()> {
-    let link = move || link_or_copy(&from, &to).map_err(|cause| failed(&to, cause));
+/// Gives the file `from` the second name `to` on `disk`, or copies it where that cannot be done.
+pub(crate) async fn link(disk: Disk, from: PathBuf, to: PathBuf) -> Result<()> {
+    let link = move || {
+        disk.link_or_copy(&from, &to).map_err(|cause| match from.exists() {
+            true => failed(&to, cause),
+            false => Error::NotFound { path: from.display().to_string(), source: cause.into() },
+        })
+    };
     tokio::task::spawn_blocking(link).await?
-}
-
-fn link_or_copy(from: &FilePath, to: &FilePath) -> io::Result<()> {
-    let folder = to.parent().ok_or(ErrorKind::InvalidInput)?;
-    create_folder(folder)?;
-    // An old file that no commit names yet would be taken for abandoned.
-    let now = UNIX_EPOCH + Duration::from_micros(SystemClock.now_micros().unsigned_abs());
-    let touched = File::options().write(true).open(from).and_then(|file| file.set_modified(now));
-    if touched.and_then(|()| fs::hard_link(from, to)).is_err() {
-        write_and_name(to, &fs::read(from)?.into(), false)?;
-    }
-    sync_folder(folder)
 }
 
 fn read_ranges(file: &FilePath, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
@@ -211,7 +152,7 @@ fn read_ranges(file: &FilePath, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>>
 
 impl Display for DurableFileSystem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.folder.display().fmt(f)
+        self.disk.root.display().fmt(f)
     }
 }
 
@@ -223,22 +164,22 @@ impl ObjectStore for DurableFileSystem {
             PutMode::Create => false,
             PutMode::Update(_) => return self.unsupported("a conditional update"),
         };
-        let (file, path) = (self.file(path), path.to_string());
-        let put = move || match write_and_name(&file, &data, overwrite) {
-            Ok(()) => match file.parent().map_or(Ok(()), sync_folder) {
-                Ok(()) => Ok(PutResult { e_tag: None, version: None }),
-                Err(cause) => {
-                    let message = format!(
-                        "{} was written, but may not survive a power cut: {cause}",
-                        file.display()
-                    );
-                    Err(Error::Generic { store: UNSYNCED, source: message.into() })
+        let (disk, file, path) = (Arc::clone(&self.disk), self.file(path), path.to_string());
+        let put = move || {
+            let taken = match disk.write_and_name(&file, &data, overwrite) {
+                Err(cause) if !(cause.kind() == ErrorKind::AlreadyExists && file.is_file()) => {
+                    return Err(failed(&file, cause));
                 }
-            },
-            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
-                Err(Error::AlreadyExists { path, source: cause.into() })
+                named => named.err(),
+            };
+            disk.sync_name(&file).map_err(|cause| {
+                let message = format!("{} may not survive a power cut: {cause}", file.display());
+                Error::Generic { store: UNSYNCED, source: message.into() }
+            })?;
+            match taken {
+                Some(cause) => Err(Error::AlreadyExists { path, source: cause.into() }),
+                None => Ok(PutResult { e_tag: None, version: None }),
             }
-            Err(cause) => Err(failed(&file, cause)),
         };
         tokio::task::spawn_blocking(put).await?
     }
@@ -290,6 +231,6 @@ impl ObjectStore for DurableFileSystem {
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, _: CopyOptions) -> Result<()> {
-        link(self.file(from), self.file(to)).await
+        link(Disk::clone(&self.disk), self.file(from), self.file(to)).await
     }
 }

@@ -17,10 +17,11 @@ use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 
 use crate::deletion_vector::Retired;
 use crate::error::damaged;
+use crate::footer::Tail;
 use crate::sorted::PAGE_ROWS;
 use crate::tasks::map_in_parallel;
 use crate::write::BATCH_ROWS;
-use crate::{DataFile, Table, deletion_vector, footer, types};
+use crate::{DataFile, Table, deletion_vector, types};
 
 /// Where a row is stored: a position in a state's list of files, and a row of that file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,7 +63,7 @@ pub enum Rows<'a> {
 pub struct FileReader {
     table: Table,
     file: Arc<DataFile>,
-    footer: ArrowReaderMetadata,
+    tail: Arc<Tail>,
     retired: Arc<Retired>,
     row_groups: Vec<Range<u32>>,
 }
@@ -70,11 +71,10 @@ pub struct FileReader {
 impl FileReader {
     /// Opens one file of `table`.
     pub async fn open(table: &Table, file: &Arc<DataFile>) -> Result<Self> {
-        let footer =
-            file.parsed.footer.get_or_try_init(|| footer::read(table, file)).await?.clone();
+        let tail = file.parsed.tail.get_or_try_init(|| Tail::read(table, file)).await?.clone();
         let mut row_groups = Vec::new();
         let mut rows = 0_u32;
-        for group in footer.metadata().row_groups() {
+        for group in tail.footer.metadata().row_groups() {
             let end = rows.saturating_add(u32::try_from(group.num_rows()).unwrap_or(u32::MAX));
             row_groups.push(std::mem::replace(&mut rows, end)..end);
         }
@@ -82,7 +82,7 @@ impl FileReader {
             return Err(damaged(table.locate(file.path()), "its row count is not the log's"));
         }
         let retired = deletion_vector::load(table, file).await?;
-        Ok(Self { table: table.clone(), file: Arc::clone(file), footer, retired, row_groups })
+        Ok(Self { table: table.clone(), file: Arc::clone(file), tail, retired, row_groups })
     }
 
     /// Opens several files at once.
@@ -102,12 +102,12 @@ impl FileReader {
     }
 
     pub(crate) fn footer(&self) -> &ArrowReaderMetadata {
-        &self.footer
+        &self.tail.footer
     }
 
     /// The footer with the place and bounds of every page, loaded when first wanted.
     pub(crate) async fn indexed_footer(&self) -> Result<&ArrowReaderMetadata> {
-        let load = || footer::with_page_index(&self.table, &self.file, &self.footer);
+        let load = || self.tail.with_page_index(&self.table, &self.file);
         self.file.parsed.indexed_footer.get_or_try_init(load).await
     }
 
@@ -137,7 +137,7 @@ impl FileReader {
 
     /// Whether the file was written with this column. One that it lacks reads as NULL.
     pub(crate) fn has_column(&self, name: &str) -> bool {
-        self.footer.schema().index_of(name).is_ok()
+        self.tail.footer.schema().index_of(name).is_ok()
     }
 
     /// A bit for each row of the group, set if it is live; `None` if all are.
@@ -163,7 +163,7 @@ impl FileReader {
     /// About how much memory these columns of the whole file take once decoded.
     pub(crate) fn decoded_bytes(&self, columns: &Schema) -> usize {
         const VIEW_BYTES: usize = 16;
-        let leaves = self.footer.parquet_schema();
+        let leaves = self.tail.footer.parquet_schema();
         let bytes_of = |field: &Arc<Field>| {
             let rows = self.file.stored_rows() as usize;
             if let Some(width) = field.data_type().primitive_width() {
@@ -171,7 +171,7 @@ impl FileReader {
             }
             let own = (0..leaves.num_columns())
                 .filter(|&l| leaves.get_column_root(l).name() == field.name());
-            let groups = self.footer.metadata().row_groups();
+            let groups = self.tail.footer.metadata().row_groups();
             let chunks = own.flat_map(|leaf| groups.iter().map(move |group| group.column(leaf)));
             let bytes = chunks
                 .map(|c| c.uncompressed_size() as usize + c.num_values() as usize * VIEW_BYTES);
@@ -234,7 +234,7 @@ impl FileReader {
         rows: Rows<'_>,
         batch_rows: usize,
     ) -> Result<Batches> {
-        let stored = self.footer.schema();
+        let stored = self.tail.footer.schema();
         let places: Vec<_> =
             columns.fields().iter().map(|f| stored.index_of(f.name()).ok()).collect();
         let mut roots: Vec<_> = places.iter().flatten().copied().collect();
@@ -257,10 +257,13 @@ impl FileReader {
             }
             _ => (None, false),
         };
-        let footer = if skips_pages { self.indexed_footer().await? } else { &self.footer };
+        let footer = if skips_pages { self.indexed_footer().await? } else { &self.tail.footer };
         let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(footer.clone())
             .with_row_groups(vec![group])
-            .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), roots.clone()))
+            .with_projection(ProjectionMask::roots(
+                self.tail.footer.parquet_schema(),
+                roots.clone(),
+            ))
             .with_batch_size(batch_rows);
         if let Some(selection) = selection {
             decoder = decoder.with_row_selection(selection);
@@ -270,7 +273,7 @@ impl FileReader {
         let reader = loop {
             match decoder.try_next_reader().map_err(|cause| damaged(&path, cause))? {
                 DecodeResult::NeedsData(ranges) => {
-                    let data = self.table.read_ranges(self.file.path(), &ranges).await?;
+                    let data = self.tail.read_ranges((&self.table, &self.file), &ranges).await?;
                     decoder.push_ranges(ranges, data)?;
                 }
                 DecodeResult::Data(reader) => break Some(reader),

@@ -9,13 +9,19 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
-use futures::TryStreamExt;
+use futures::StreamExt;
+use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use crate::local::STAGING_PREFIX;
+use crate::disk::STAGING_PREFIX;
+use crate::log::PRIVATE_FOLDER;
 use crate::log::action::{Action, Strings};
-use crate::{Commit, Kind, Table, TableState, Transaction, deletion_vector, write};
+use crate::{
+    Column, Commit, Kind, Table, TableSchema, TableState, Transaction, deletion_vector, write,
+};
 
 pub(crate) const HORIZON: &str = "hindsql.horizon";
 const DAY_MILLIS: i64 = 24 * 60 * 60 * 1000;
@@ -77,7 +83,63 @@ pub struct Vacuum {
     pub purges: bool,
 }
 
+impl TableState {
+    /// Whether files that a statement found at `self`, or has written since, may be gone by `later`.
+    pub fn is_swept_by(&self, later: &Self) -> bool {
+        horizon(later).is_ok_and(|oldest| oldest > self.version) || is_purged(self, later)
+    }
+}
+
+impl Vacuum {
+    /// Whether this file goes if no version names it.
+    fn takes_unnamed(self, file: &ObjectMeta, now: i64) -> bool {
+        let name = file.location.filename().unwrap_or_default();
+        let is_like = |[start, end]: [&str; 2]| {
+            let id = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+            id.is_some_and(|id| Uuid::try_parse(id).is_ok_and(|uuid| uuid.to_string() == id))
+        };
+        (name.starts_with(STAGING_PREFIX)
+            || is_like(write::FILE_NAME)
+            || is_like(deletion_vector::FILE_NAME))
+            && (self.purges || file.last_modified.timestamp_millis() < now - UNNAMED_FILE_MILLIS)
+    }
+}
+
 impl Table {
+    /// The files in the folders that we write to. Any other folder in the table's is someone else's.
+    async fn listing(&self) -> Result<Vec<ObjectMeta>> {
+        let mut folders = vec![self.folder().clone(), self.locate(PRIVATE_FOLDER)];
+        // Only on a disk can a put leave something behind.
+        folders.extend(self.storage().folder.as_ref().map(|_| self.log().folder().clone()));
+        let mut files = Vec::new();
+        for folder in folders {
+            files.extend(self.storage().store.list_with_delimiter(Some(&folder)).await?.objects);
+        }
+        Ok(files)
+    }
+
+    /// [`Self::vacuum`] whatever the folder holds: also a dropped table, or one that was never finished.
+    pub async fn vacuum_folder(&self, vacuum: Vacuum) -> Result<()> {
+        let (state, now) = (self.latest().await?, self.storage().now_millis());
+        if state.as_ref().is_none_or(|state| matches!(state.kind, Kind::Dropped | Kind::View)) {
+            let all = Vacuum { purges: vacuum.purges || state.is_some(), ..vacuum };
+            if !self.listing().await?.iter().any(|file| all.takes_unnamed(file, now)) {
+                return Ok(());
+            }
+        }
+        match state {
+            Some(state) => self.vacuum(state, vacuum).await,
+            // With no log, the files may be all that is left of a table.
+            None if !vacuum.purges => Ok(()),
+            None => {
+                let columns =
+                    Arc::new(TableSchema::new(vec![Column::new("none", &DataType::Boolean)?])?);
+                let fence = Transaction::create(self, None, ("", Kind::Dropped), columns, 1);
+                self.vacuum(fence.commit_after("DROP", true).await?.or_conflict()?, vacuum).await
+            }
+        }
+    }
+
     /// Removes the files that only expired versions need, and their statistics from the log.
     pub async fn vacuum(&self, state: Arc<TableState>, vacuum: Vacuum) -> Result<()> {
         sweep(self, state, Some(vacuum)).await?.or_conflict().map(drop)
@@ -109,9 +171,9 @@ async fn survey(table: &Table, state: &TableState, cutoff: i64) -> Result<Survey
     let mut survey = Survey { horizon: horizon(state)?, ..Survey::default() };
     let oldest = table.log().load_version(survey.horizon).await?;
     let mut replayed = oldest.ok_or_else(|| table.log().gap(survey.horizon))?;
-    while replayed.version < state.version {
-        let next = replayed.version + 1;
-        let actions = table.log().entry(next).await?;
+    let mut entries = table.log().entries(replayed.version + 1..=state.version);
+    while let Some((next, actions)) = entries.next().await {
+        let actions = actions?;
         let is_old = |action: &Action| matches!(action, Action::CommitInfo(info) if info.timestamp <= cutoff);
         if survey.horizon == replayed.version && actions.iter().flatten().any(is_old) {
             survey.expired.extend(named_files(&replayed));
@@ -136,7 +198,7 @@ async fn sweep(table: &Table, state: Arc<TableState>, asked: Option<Vacuum>) -> 
     let Survey { horizon, mut expired, kept, held_a_snapshot } =
         survey(table, &state, cutoff).await?;
     // Before the commit, so that whoever wrote a listed file and has not committed must start again.
-    let listing: Vec<_> = table.storage().store.list(Some(table.folder())).try_collect().await?;
+    let (listing, old_horizon) = (table.listing().await?, self::horizon(&state)?);
 
     let earlier_purge = state.property::<Horizon>(HORIZON)?.and_then(|horizon| horizon.purged);
     let purged = purges.then_some(state.version + 1).or(earlier_purge);
@@ -149,7 +211,7 @@ async fn sweep(table: &Table, state: Arc<TableState>, asked: Option<Vacuum>) -> 
         return Ok(commit);
     }
 
-    table.discard(table.log().checkpoints_before(horizon).await?).await?;
+    table.discard(table.log().checkpoints_between(old_horizon, horizon).await?).await?;
     if scrubs {
         expired.extend(table.log().scrub(horizon, &kept).await?);
     }
@@ -157,10 +219,7 @@ async fn sweep(table: &Table, state: Arc<TableState>, asked: Option<Vacuum>) -> 
         |paths: &HashSet<String>| paths.iter().map(|p| table.locate(p)).collect::<HashSet<_>>();
     let (expired, kept) = (located(&expired), located(&kept));
     let unwanted = listing.into_iter().filter(|file| {
-        let name = file.location.filename().unwrap_or_default();
-        let ours = [write::FILE_PREFIX, deletion_vector::FILE_PREFIX, STAGING_PREFIX];
-        let abandoned = ours.iter().any(|prefix| name.starts_with(prefix))
-            && (purges || file.last_modified.timestamp_millis() < now - UNNAMED_FILE_MILLIS);
+        let abandoned = asked.unwrap_or_default().takes_unnamed(file, now);
         !kept.contains(&file.location) && (abandoned || expired.contains(&file.location))
     });
     table.discard(unwanted.map(|file| file.location).collect()).await?;

@@ -10,6 +10,8 @@ use object_store::path::Path as StorePath;
 use object_store::{ObjectStore, ObjectStoreExt};
 use uuid::Uuid;
 
+use crate::disk::{Disk, Fsync};
+use crate::remote::{Fenced, Url};
 use crate::{DurableFileSystem, local};
 
 /// The source of the current time.
@@ -76,6 +78,11 @@ impl Storage {
         Ok(Self { folder: Some(folder.canonicalize()?), ..Self::new(store) })
     }
 
+    /// A prefix in a bucket.
+    pub fn remote(url: &Url) -> Result<Self> {
+        Ok(Self::new(Arc::new(Fenced::new(url)?)))
+    }
+
     /// Gives the file `from` of `origin` the name `to` here too: as a link if it can, or else a copy.
     pub(crate) async fn copy_from(
         &self,
@@ -85,7 +92,8 @@ impl Storage {
         match (&origin.folder, &self.folder) {
             _ if Arc::ptr_eq(&origin.store, &self.store) => self.store.copy(from, to).await,
             (Some(old), Some(new)) => {
-                local::link(old.join(from.as_ref()), new.join(to.as_ref())).await
+                let disk = Disk { root: new.clone(), syncer: Arc::new(Fsync) };
+                local::link(disk, old.join(from.as_ref()), new.join(to.as_ref())).await
             }
             _ => {
                 let bytes = origin.store.get(from).await?.bytes().await?;

@@ -13,7 +13,7 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use parking_lot::Mutex;
 
-use crate::error::damaged;
+use crate::error::{MISSING, damaged};
 use crate::log::Log;
 use crate::{Stamp, Storage, TableState};
 
@@ -56,7 +56,7 @@ impl Hash for Table {
 impl Table {
     /// The table in `folder` of `storage`. Reads nothing yet.
     pub fn new(storage: Storage, folder: Path) -> Self {
-        let log = Log::new(Arc::clone(&storage.store), &folder);
+        let log = Log::new(&storage, &folder);
         let local_log = storage.folder.as_ref().map(|root| root.join(log.folder().as_ref()));
         Self(Arc::new(Shared { storage, folder, log, local_log, last_read: Mutex::default() }))
     }
@@ -134,9 +134,7 @@ impl Table {
             Err(cause) => {
                 let needed = ranges.iter().map(|range| range.end).max().unwrap_or(0);
                 Err(match store.head(&path).await {
-                    Err(object_store::Error::NotFound { .. }) => {
-                        damaged(path, "it does not exist, as happens if its table was just dropped")
-                    }
+                    Err(object_store::Error::NotFound { .. }) => damaged(path, MISSING),
                     Ok(found) if found.size < needed => damaged(path, "it is cut short"),
                     _ => cause.into(),
                 })

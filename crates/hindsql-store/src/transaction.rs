@@ -296,17 +296,19 @@ impl Transaction {
     /// Commits with no upkeep afterwards, or only cleans up if the work has not `succeeded`.
     pub(crate) async fn commit_after(mut self, operation: &str, succeeded: bool) -> Result<Commit> {
         let ready = if succeeded { self.prepare().await.map(|()| true) } else { Ok(false) };
-        // An error from the log leaves the files in place: its entry may have landed.
         let commit = match ready {
-            Ok(true) => self.append_entry(operation).await?,
-            _ => Commit::Lost,
+            Ok(true) => self.append_entry(operation).await,
+            unready => unready.map(|_| Commit::Lost),
         };
         let named = match &commit {
-            Commit::Done(state) => retention::named_files(state).collect(),
-            Commit::Lost => HashSet::new(),
+            Ok(Commit::Done(state)) => retention::named_files(state).collect(),
+            Err(cause) if matches!(StoreError::find(cause), Some(StoreError::Undecided(_))) => {
+                return commit;
+            }
+            _ => HashSet::new(),
         };
         self.staging.close(|path| named.contains(path)).await;
-        ready.map(|_| commit)
+        commit
     }
 
     /// Makes the files durable, or leaves them out if they change nothing.
@@ -325,12 +327,17 @@ impl Transaction {
 
     async fn append_entry(&mut self, operation: &str) -> Result<Commit> {
         let table = self.table().clone();
+        self.staging.may_be_named();
         loop {
             let now = table.storage().now_millis();
             self.stamp()?;
             let mut actions =
                 self.state.actions_since(self.base.as_deref(), now, self.changes_rows)?;
             if let Some(base) = self.base.as_ref().filter(|_| actions.is_empty()) {
+                // Its effect is another writer's, who may not have finished making that durable.
+                if self.changes_rows {
+                    table.log().settle(base.version).await?;
+                }
                 return Ok(Commit::Done(Arc::clone(base)));
             }
             self.state.commit_id = table.storage().ids.next_id().to_string();
@@ -346,7 +353,7 @@ impl Transaction {
                 }),
             );
             self.state.version = self.base.as_ref().map_or(0, |base| base.version + 1);
-            if table.log().append(self.state.version, &actions).await? {
+            if table.log().append(self.state.version, &self.state.commit_id, &actions).await? {
                 let state = Arc::new(self.state.clone());
                 table.remember(Some(Arc::clone(&state)));
                 self.build.iter().for_each(|build| build.committed(&state, self.base.as_deref()));

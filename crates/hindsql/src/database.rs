@@ -9,13 +9,14 @@ use std::task::{Context, Poll, ready};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::plan_datafusion_err;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt};
 use hindsql_sql::{Script, TableName};
-use hindsql_store::{Storage, StoreError, TableState};
+use hindsql_store::{Scratch, Storage, StoreError, TableState};
 use parking_lot::RwLock;
 
 use crate::catalog::Catalog;
@@ -23,14 +24,15 @@ use crate::session::Session;
 use crate::stack::{polled_with_room, with_room};
 use crate::statements::Execution;
 use crate::system::{Meter, Progress, Recording};
-use crate::{Error, Result};
+use crate::{Error, Result, memory};
 
 /// How much of the machine a database may use.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
     /// The tasks that a statement runs on. By default, one a core.
     pub threads: Option<NonZeroUsize>,
-    /// The bytes that operators may hold before they spill to disk or fail. By default, any number.
+    /// The bytes that operators may hold before they spill to disk or fail. By default, 60% of the
+    /// machine's or the container's memory.
     pub memory_limit: Option<usize>,
 }
 
@@ -133,7 +135,8 @@ impl Stream for Rows {
 }
 
 impl Database {
-    /// Opens the database in `folder`, creating the folder if it is missing.
+    /// Opens the database in `folder`, creating the folder if it is missing. It may also be a
+    /// URL such as `s3://bucket/prefix`.
     pub fn open(folder: impl AsRef<Path>, options: Options) -> Result<Self> {
         Self::with_catalog(Catalog::open(folder.as_ref())?, options)
     }
@@ -149,10 +152,12 @@ impl Database {
     }
 
     fn with_catalog(catalog: Catalog, options: Options) -> Result<Self> {
-        let mut runtime = RuntimeEnvBuilder::new();
-        if let Some(bytes) = options.memory_limit {
-            runtime = runtime.with_memory_limit(bytes, 1.0);
-        }
+        let scratch = Arc::new(Scratch::new(catalog.storage().folder.clone()));
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(memory::pool(options.memory_limit))
+            .with_disk_manager_builder(
+                DiskManagerBuilder::default().with_temp_file_factory(scratch),
+            );
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
         let settings = hindsql_sql::new_session(
             catalog.name(),
@@ -263,6 +268,8 @@ impl Database {
             let mut execution = self.execution(meter)?;
             match work(&mut execution).await {
                 Err(error) if StoreError::is_conflict(&error) => {}
+                Err(error)
+                    if StoreError::is_missing_file(&error) && execution.was_swept().await => {}
                 outcome => {
                     execution.end().await;
                     return Ok(outcome?);

@@ -19,7 +19,8 @@ pub enum ErrorKind {
     Invalid,
     /// The statement writes, and the database is [read-only](crate::Database::read_only).
     ReadOnly,
-    /// The disk, the store or memory failed. Trying again may work.
+    /// The disk, the store or memory failed. Trying again may work, unless the message says that the
+    /// statement may have taken effect.
     Resources,
     /// A table's files are damaged, or in a format that this release cannot read.
     Unreadable,
@@ -132,7 +133,7 @@ fn describe(error: &DataFusionError) -> Error {
         External(cause) if cause.is::<ReadOnly>() => (ErrorKind::ReadOnly, cause.to_string()),
         External(cause) => match (cause.downcast_ref(), cause.downcast_ref()) {
             (Some(cause), _) => return describe(cause),
-            (_, Some(StoreError::Damaged { .. } | StoreError::UnknownFormat(_))) => {
+            (_, Some(StoreError::Damaged { .. } | StoreError::UnknownFormat(_) | StoreError::Unsound(..))) => {
                 (ErrorKind::Unreadable, cause.to_string())
             }
             _ => (ErrorKind::Resources, cause.to_string()),
@@ -149,15 +150,14 @@ fn describe(error: &DataFusionError) -> Error {
             self::ArrowError::CastError(text)
             | self::ArrowError::ParseError(text)
             | self::ArrowError::InvalidArgumentError(text) => (ErrorKind::Invalid, text.clone()),
+            self::ArrowError::IoError(text, _) => (ErrorKind::Resources, text.clone()),
             other => (ErrorKind::Invalid, other.to_string()),
         },
         ResourcesExhausted(text) => {
-            (ErrorKind::Resources, format!("out of memory; raise the memory limit. {text}"))
+            (ErrorKind::Resources, crate::memory::out_of_memory(text))
         }
-        ObjectStore(_) | IoError(_) => (
-            ErrorKind::Resources,
-            error.message().trim_start_matches("Generic file system error: ").to_owned(),
-        ),
+        ObjectStore(cause) => (ErrorKind::Resources, hindsql_store::message_of(cause)),
+        IoError(cause) => (ErrorKind::Resources, cause.to_string()),
         NotImplemented(text) if text.contains("OuterReferenceColumn") => (
             ErrorKind::Invalid,
             "a subquery cannot use the outer query's columns here; select its value first, and use that".to_owned(),

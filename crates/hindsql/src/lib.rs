@@ -25,6 +25,7 @@ mod database;
 mod engine;
 mod error;
 mod inputs;
+mod memory;
 mod report;
 mod session;
 mod stack;

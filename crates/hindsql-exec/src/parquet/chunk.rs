@@ -1,7 +1,6 @@
 //! One column of one row group: its pages from the file, and the `parquet` crate's decoder on them.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::iter::Peekable;
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use datafusion::arrow::array::{ArrayRef, new_empty_array};
 use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::common::exec_err;
 use datafusion::error::Result;
+use hindsql_store::OpenFile;
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelector};
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
@@ -26,15 +26,7 @@ use super::footer::Footer;
 /// Read past what is asked for: the next page's header, or several small pages.
 const READ_AHEAD: usize = 4096;
 
-pub(super) type SharedFile = Arc<Mutex<File>>;
-
-/// Up to `length` bytes from `start`.
-pub(super) fn read_at(mut file: &File, start: u64, length: usize) -> io::Result<Bytes> {
-    let mut bytes = Vec::with_capacity(length);
-    file.seek(SeekFrom::Start(start))?;
-    file.take(length as u64).read_to_end(&mut bytes)?;
-    Ok(bytes.into())
-}
+pub(super) type SharedFile = Arc<OpenFile>;
 
 #[derive(Clone)]
 pub(super) struct Chunk {
@@ -55,9 +47,11 @@ impl Chunk {
     }
 
     pub fn pages(&self, leaf: &ColumnChunkMetaData) -> ParquetResult<Box<dyn PageReader>> {
+        let (start, length) = leaf.byte_range();
         let source = Source {
             file: Arc::clone(&self.file),
             length: self.footer.bytes,
+            chunk_end: start.saturating_add(length),
             last: Arc::default(),
             position: 0,
         };
@@ -145,6 +139,7 @@ pub(super) fn next_values(values: &mut ParquetRecordBatchReader, count: usize) -
 struct Source {
     file: SharedFile,
     length: u64,
+    chunk_end: u64,
     last: Arc<Mutex<(u64, Bytes)>>,
     position: u64,
 }
@@ -155,7 +150,10 @@ impl Source {
         let is_held = start >= last.0 && start + length as u64 <= last.0 + last.1.len() as u64;
         if !is_held {
             let in_file = self.length.saturating_sub(start) as usize;
-            *last = (start, read_at(&self.file.lock(), start, in_file.min(length + READ_AHEAD))?);
+            let in_chunk =
+                self.file.read_ahead().min(self.chunk_end.saturating_sub(start) as usize);
+            *last =
+                (start, self.file.read_at(start, in_file.min(length.max(in_chunk) + READ_AHEAD))?);
         }
         let from = (start - last.0) as usize;
         Ok(last.1.slice(from..last.1.len().min(from + length)))

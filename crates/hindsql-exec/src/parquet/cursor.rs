@@ -1,6 +1,5 @@
 //! One partition's way through its row groups.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
@@ -9,7 +8,6 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::metrics::Count;
 use hindsql_store::DynamicPruner;
 use hindsql_store::memory::compacted;
-use parking_lot::Mutex;
 
 use super::chunk::{Chunk, SharedFile};
 use super::column::Column;
@@ -80,9 +78,7 @@ impl Cursor {
         }
         let file = match self.file.take() {
             Some((open, file)) if open == number => file,
-            _ => Arc::new(Mutex::new(
-                File::open(&footer.path).map_err(|cause| footer.failed(cause.into()))?,
-            )),
+            _ => Arc::new(footer.path.open().map_err(|cause| footer.failed(cause.into()))?),
         };
         let column = |&column: &usize| {
             let data_type = reading.table.field(column).data_type();

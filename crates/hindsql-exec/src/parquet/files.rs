@@ -1,12 +1,12 @@
 //! Parquet files as one table. Columns are matched across files by name, in any case.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::plan_datafusion_err;
 use datafusion::error::Result;
+use hindsql_store::SourceFile;
 use hindsql_store::same_name;
 use hindsql_store::tasks::map_in_parallel;
 use hindsql_store::types::{logical, sql_name, widened};
@@ -26,8 +26,8 @@ pub struct ParquetFiles {
 
 impl ParquetFiles {
     /// Reads the footers on up to `workers` tasks.
-    pub async fn open(paths: Vec<PathBuf>, workers: usize) -> Result<Self> {
-        let read = |path: PathBuf| async move { Footer::read(&path).map(Arc::new) };
+    pub async fn open(paths: Vec<SourceFile>, workers: usize) -> Result<Self> {
+        let read = |path: SourceFile| async move { Footer::read(&path).map(Arc::new) };
         let footers = map_in_parallel(paths, workers, read).await?;
         let (mut columns, mut places) = (Vec::new(), Vec::<Places>::new());
         for (file, footer) in footers.iter().enumerate() {

@@ -1,25 +1,23 @@
 //! One Parquet file's footer, checked.
 
-use std::fs::File;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::datasource::file_format::parquet::{Int96Coercer, transform_schema_to_view};
 use datafusion::error::{DataFusionError, Result};
+use hindsql_store::SourceFile;
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::LogicalType;
 use parquet::file::metadata::{FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::{SchemaDescriptor, TypePtr};
 
-use super::chunk::read_at;
 use super::thrift::without_private_fields;
 
 #[derive(Debug)]
 pub(super) struct Footer {
-    pub path: PathBuf,
+    pub path: SourceFile,
     pub bytes: u64,
     pub metadata: ParquetMetaData,
     pub schema: Schema,
@@ -35,7 +33,7 @@ pub(super) struct StoredColumn {
 }
 
 impl Footer {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &SourceFile) -> Result<Self> {
         Self::decode(path).map_err(|cause| {
             exec_datafusion_err!(
                 "cannot read {} as Parquet ({}); it may be cut short, or still being written: export it again",
@@ -45,19 +43,19 @@ impl Footer {
         })
     }
 
-    fn decode(path: &Path) -> Result<Self> {
+    fn decode(path: &SourceFile) -> Result<Self> {
         const TAIL: u64 = 8;
-        let file = File::open(path)?;
-        let bytes = file.metadata()?.len();
+        let file = path.open()?;
+        let bytes = file.bytes()?;
         let tail =
-            FooterTail::try_from(&read_at(&file, bytes.saturating_sub(TAIL), TAIL as usize)?[..])?;
+            FooterTail::try_from(&file.read_at(bytes.saturating_sub(TAIL), TAIL as usize)?[..])?;
         let Some(start) = (bytes - TAIL)
             .checked_sub(tail.metadata_length() as u64)
             .filter(|_| !tail.is_encrypted_footer())
         else {
             return exec_err!("its footer is encrypted, or longer than the file");
         };
-        let footer = read_at(&file, start, tail.metadata_length())?;
+        let footer = file.read_at(start, tail.metadata_length())?;
         let metadata = ParquetMetaDataReader::decode_metadata(&footer).or_else(|cause| {
             without_private_fields(&footer)
                 .map_or(Err(cause), |plain| ParquetMetaDataReader::decode_metadata(&plain))

@@ -62,13 +62,14 @@ impl<'a> Job<'a> {
     pub fn prepare(run: &'a Arc<Run>, node: &'a Node, will_write: bool) -> Result<Self> {
         let name = if run.is_built_here(node) { run.place_of(node)? } else { sql::name_of(node) };
         let connection = run.connection.fresh();
-        let folder = run
-            .settings()
-            .target
-            .folder
-            .as_deref()
-            .filter(|_| will_write && takes_several_commits(run, node));
-        let _turn = folder.map(|folder| take_turn(folder, &name)).transpose()?;
+        let folder = (will_write && takes_several_commits(run, node)).then(|| {
+            match &run.settings().target {
+                // A bucket has no locks that end with their process.
+                target if target.is_remote => Some(run.settings().target_folder().to_owned()),
+                target => target.folder.clone(),
+            }
+        });
+        let _turn = folder.flatten().map(|folder| take_turn(&folder, &name)).transpose()?;
         let existing =
             if super::places::has_relation(node) { connection.relation(&name)? } else { None };
         let is_whole = |table: &hindsql::Relation| {

@@ -39,6 +39,8 @@ pub(crate) struct Target {
     pub threads: Option<usize>,
     /// `None` for a database in memory.
     pub folder: Option<PathBuf>,
+    /// Whether that is a URL.
+    pub is_remote: bool,
     /// Jinja's `target`.
     pub fields: Fields,
     output: Yaml,
@@ -103,10 +105,12 @@ impl Target {
             )));
         }
         let path = output.text("path").unwrap_or_else(|| IN_MEMORY.to_owned());
-        if path.contains("://") || path.starts_with("md:") || path.starts_with("motherduck:") {
-            return Err(output.error("`path` must be a folder on this machine"));
+        if path.starts_with("md:") || path.starts_with("motherduck:") {
+            return Err(output.error("`path` must be a folder, or s3://bucket/prefix"));
         }
-        let folder = (path != IN_MEMORY).then(|| folder_for(&basics.folder.join(&path), &adapter));
+        let is_remote = path.contains("://");
+        let place = if is_remote { PathBuf::from(&path) } else { basics.folder.join(&path) };
+        let folder = (path != IN_MEMORY).then(|| folder_for(&place, &adapter));
         let stem = folder.as_deref().and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
         let database =
             output.text("database").unwrap_or(stem.unwrap_or("memory".into()).into_owned());
@@ -121,7 +125,7 @@ impl Target {
             "database": database, "schema": schema, "path": path, "threads": threads.unwrap_or(1),
             "external_root": output.text("external_root").unwrap_or_else(|| ".".to_owned()),
         }));
-        Ok(Self { adapter, database, schema, threads, folder, fields, output })
+        Ok(Self { adapter, database, schema, threads, folder, is_remote, fields, output })
     }
 
     pub fn value(&self) -> hindsql_jinja::Value {

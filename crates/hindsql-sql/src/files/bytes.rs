@@ -1,6 +1,5 @@
 //! A text file as blocks of whole records, which can be parsed on any core.
 
-use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
@@ -8,6 +7,7 @@ use datafusion::common::{exec_datafusion_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use hindsql_store::SourceFile;
 
 use super::options::Options;
 
@@ -60,12 +60,12 @@ impl Decoding {
     }
 
     /// A byte-order mark decides the encoding.
-    pub fn open(self, path: &Path) -> Result<Blocks> {
+    pub fn open(self, path: &SourceFile) -> Result<Blocks> {
         let open = || {
-            let file = File::open(path)?;
+            let file = path.stream()?;
             std::io::Result::<Box<dyn Read + Send>>::Ok(
                 match self.packing.unwrap_or(Packing::of(path).0) {
-                    Packing::Plain => Box::new(file),
+                    Packing::Plain => file,
                     Packing::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(
                         BufReader::with_capacity(BLOCK_BYTES, file),
                     )),
@@ -76,7 +76,7 @@ impl Decoding {
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder.encoding(self.encoding).bom_override(true).strip_bom(true).utf8_passthru(true);
         let text = Box::new(decoder.build(open().map_err(|cause| unreadable(path, &cause))?));
-        Ok(Blocks { path: path.to_owned(), text, ahead: Vec::new(), line: 1, is_read: false })
+        Ok(Blocks { path: path.to_path_buf(), text, ahead: Vec::new(), line: 1, is_read: false })
     }
 }
 

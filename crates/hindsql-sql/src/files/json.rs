@@ -3,7 +3,7 @@
 //! As with CSV, the files are read once to find the columns from *all* the rows, and once more for
 //! the rows. Values that are not objects make one column, `json`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
@@ -12,6 +12,7 @@ use datafusion::common::{exec_datafusion_err, plan_err};
 use datafusion::error::Result;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+use hindsql_store::SourceFile;
 use hindsql_store::tasks::map_in_parallel;
 
 use super::bytes::{Block, Decoding};
@@ -29,14 +30,14 @@ struct Reader {
 #[derive(Debug)]
 struct JsonFiles {
     reader: Reader,
-    paths: Vec<PathBuf>,
+    paths: Vec<SourceFile>,
     schema: SchemaRef,
     shape: Shape,
     are_records: bool,
 }
 
 pub(super) async fn open(
-    paths: Vec<PathBuf>,
+    paths: Vec<SourceFile>,
     mut options: Options,
     workers: usize,
 ) -> Result<Arc<dyn TextFiles>> {
@@ -149,7 +150,7 @@ impl Reader {
     /// `work` of the values of each block of a file.
     fn blocks<T: Send + 'static, F>(
         self,
-        path: &Path,
+        path: &SourceFile,
         workers: usize,
         work: F,
     ) -> Result<impl Stream<Item = Result<T>> + use<T, F>>

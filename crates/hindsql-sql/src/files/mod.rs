@@ -125,9 +125,9 @@ impl FileSet {
     }
 
     fn format_of(&self, files: &[Found]) -> Result<Format> {
-        let by_ending = files.first().and_then(|file| Format::of(&file.path));
+        let by_ending = files.first().and_then(|file| Format::of(&*file.path));
         let odd =
-            files.iter().find(|file| by_ending.is_none() || Format::of(&file.path) != by_ending);
+            files.iter().find(|file| by_ending.is_none() || Format::of(&*file.path) != by_ending);
         match self.format.or(by_ending.filter(|_| odd.is_none())) {
             Some(format) => Ok(format),
             None => plan_err!(

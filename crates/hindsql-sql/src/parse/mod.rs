@@ -34,7 +34,7 @@ pub(crate) use types::{TypeNames, ZERO, timestamp};
 
 use crate::settings;
 
-const FIRST_WORDS: [&str; 28] = [
+const FIRST_WORDS: [&str; 29] = [
     "SELECT",
     "WITH",
     "FROM",
@@ -52,6 +52,7 @@ const FIRST_WORDS: [&str; 28] = [
     "OPTIMIZE",
     "RESTORE",
     "VACUUM",
+    "CHECK",
     "ANALYZE",
     "CHECKPOINT",
     "COPY",
@@ -167,6 +168,7 @@ impl<'a> Script<'a> {
             "OPTIMIZE" => self.optimize(),
             "RESTORE" => self.restore(),
             "VACUUM" => self.vacuum(),
+            "CHECK" => self.check(),
             "ANALYZE" => self.analyze(),
             "CHECKPOINT" => self.checkpoint(),
             "FORCE" => self.expect_word("CHECKPOINT").and_then(|()| self.checkpoint()),

@@ -320,8 +320,13 @@ pub enum Statement {
         name: TableName,
         version: u64,
     },
-    Vacuum {
+    Check {
         name: TableName,
+        version: Option<u64>,
+    },
+    Vacuum {
+        /// `None` for the whole database.
+        name: Option<TableName>,
         hours: Option<f64>,
         purges: bool,
     },

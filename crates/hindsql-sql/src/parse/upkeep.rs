@@ -1,4 +1,4 @@
-//! The statements on a table as a whole: `ALTER`, `RENAME`, `OPTIMIZE`, `RESTORE`, `VACUUM` and `ANALYZE`.
+//! The statements on a table as a whole: `ALTER`, `RENAME`, `OPTIMIZE`, `RESTORE`, `VACUUM`, `CHECK` and `ANALYZE`.
 
 use datafusion::common::{not_impl_err, plan_err};
 use datafusion::error::Result;
@@ -161,6 +161,11 @@ impl Script<'_> {
         self.trailing_hints().map(|()| Statement::Optimize { name, is_final, cleanup })
     }
 
+    pub(super) fn check(&mut self) -> Result<Statement> {
+        self.expect_word("TABLE")?;
+        Ok(Statement::Check { name: self.table_name()?, version: self.version()? })
+    }
+
     pub(super) fn restore(&mut self) -> Result<Statement> {
         self.word("TABLE");
         let name = self.table_name()?;
@@ -191,8 +196,12 @@ impl Script<'_> {
         if self.word("ANALYZE") {
             return self.analyze();
         }
-        self.word("TABLE");
-        let name = self.table_name()?;
+        let is_clause = |token: Token| {
+            ["RETAIN", "PURGE"].iter().any(|word| token.to_string().eq_ignore_ascii_case(word))
+        };
+        let is_named =
+            self.word("TABLE") || !(self.at_end() || is_clause(self.parser.peek_token().token));
+        let name = is_named.then(|| self.table_name()).transpose()?;
         let hours = self.word("RETAIN").then(|| self.hours()).transpose()?;
         Ok(Statement::Vacuum { name, hours, purges: self.word("PURGE") })
     }

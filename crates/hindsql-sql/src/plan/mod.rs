@@ -47,7 +47,7 @@ mod window_keys;
 mod windows;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
@@ -90,7 +90,12 @@ pub trait Catalog: Sync {
     async fn table(&self, name: &TableName, reading: Reading) -> Result<Arc<dyn TableProvider>>;
 
     /// Told of the files that `pattern` names in `directory`, before any is opened.
-    async fn reads_files(&self, directory: &Path, pattern: &str, paths: Vec<PathBuf>);
+    async fn reads_files(
+        &self,
+        directory: &Path,
+        pattern: &str,
+        paths: Vec<hindsql_store::SourceFile>,
+    );
 
     /// Told of each function looked up that may give another value at another time.
     fn calls_varying(&self, function: &str);

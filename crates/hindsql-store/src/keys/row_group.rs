@@ -80,6 +80,12 @@ impl RowGroup {
         derived.evaluate_live(&batch, self.live())
     }
 
+    /// These `columns` of its live rows.
+    pub async fn live_rows(&self, columns: &SchemaRef) -> Result<RecordBatch> {
+        let batch = self.reader.read(self.number, columns, Rows::Live, self.rows()).await?.next();
+        batch.ok_or_else(|| internal_datafusion_err!("an empty row group"))?
+    }
+
     /// These `columns` of some of its rows, which ascend.
     pub async fn fetch(&self, columns: &SchemaRef, rows: &[u32]) -> Result<RecordBatch> {
         let first = self.row_id(0).row;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::arrow::json::{LineDelimitedWriter, ReaderBuilder};
+use datafusion::common::internal_datafusion_err;
 use datafusion::error::{DataFusionError, Result};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -12,6 +13,7 @@ use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::action::{self, Action};
+use crate::checksum;
 
 fn schema() -> Schema {
     use DataType::{Boolean, Int32, Int64, Utf8};
@@ -90,7 +92,7 @@ fn schema() -> Schema {
     ])
 }
 
-pub(super) fn encode(actions: &[Action]) -> Result<Vec<u8>> {
+pub(super) fn encode(version: u64, actions: &[Action]) -> Result<Vec<u8>> {
     let schema = Arc::new(schema());
     let lines = action::to_lines(actions)?;
     let properties = WriterProperties::builder()
@@ -102,7 +104,8 @@ pub(super) fn encode(actions: &[Action]) -> Result<Vec<u8>> {
     for batch in ReaderBuilder::new(schema).build(lines.as_slice())? {
         writer.write(&batch?)?;
     }
-    Ok(writer.into_inner()?)
+    checksum::seal_checkpoint(version, writer.into_inner()?)
+        .ok_or_else(|| internal_datafusion_err!("a checkpoint has no footer"))
 }
 
 pub(super) fn decode(checkpoint: Bytes) -> Result<Vec<Action>> {

@@ -6,7 +6,9 @@ use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use tokio::sync::OnceCell;
 
 use super::action::{Add, DeletionVector, Strings};
+use crate::checksum::Seal;
 use crate::deletion_vector::Retired;
+use crate::footer::Tail;
 use crate::sorted::Pages;
 use crate::zones::KnownZones;
 use crate::{Group, stats};
@@ -15,6 +17,7 @@ use crate::{Group, stats};
 pub(crate) const PRIVATE_FOLDER: &str = "_hindsql";
 const GROUP_TAG: &str = "hindsql.group";
 const RUN_TAG: &str = "hindsql.run";
+const SEAL_TAG: &str = "hindsql.checksum";
 const COLD_TAG: &str = "hindsql.cold";
 
 /// An immutable Parquet file, less the rows that its deletion vector retires.
@@ -22,6 +25,7 @@ const COLD_TAG: &str = "hindsql.cold";
 pub struct DataFile {
     pub(crate) add: Add,
     rows: u64,
+    seal: Seal,
     pub(crate) parsed: Arc<Parsed>,
     pub(crate) retired: OnceCell<Arc<Retired>>,
 }
@@ -29,7 +33,7 @@ pub struct DataFile {
 /// What has been read of a file, which stays true whatever its deletion vector.
 #[derive(Debug, Default)]
 pub(crate) struct Parsed {
-    pub footer: OnceCell<ArrowReaderMetadata>,
+    pub tail: OnceCell<Arc<Tail>>,
     pub indexed_footer: OnceCell<ArrowReaderMetadata>,
     pub file_zones: KnownZones,
     pub inner_zones: KnownZones,
@@ -39,7 +43,7 @@ pub(crate) struct Parsed {
 impl DataFile {
     pub(crate) fn new(
         path: String,
-        size: u64,
+        (size, seal): (u64, Seal),
         now: i64,
         stats: String,
         (group, run): (&Group, Option<&str>),
@@ -54,14 +58,14 @@ impl DataFile {
             modification_time: now,
             data_change: true,
             stats,
-            tags: tags.collect(),
+            tags: tags.chain([(SEAL_TAG.to_owned(), seal.to_string())]).collect(),
             deletion_vector: None,
         })
     }
 
     pub(crate) fn from_add(add: Add) -> Option<Self> {
-        let rows = stats::row_count(&add.stats)?;
-        let file = Self { add, rows, parsed: Arc::default(), retired: OnceCell::new() };
+        let (rows, seal) = (stats::row_count(&add.stats)?, Seal::parse(add.tags.get(SEAL_TAG)?)?);
+        let file = Self { add, rows, seal, parsed: Arc::default(), retired: OnceCell::new() };
         (file.dead_rows() <= rows).then_some(file)
     }
 
@@ -69,6 +73,7 @@ impl DataFile {
         Self {
             add: Add { deletion_vector: Some(vector), ..self.add.clone() },
             rows: self.rows,
+            seal: self.seal,
             parsed: Arc::clone(&self.parsed),
             retired: OnceCell::from(Arc::new(rows)),
         }
@@ -80,6 +85,7 @@ impl DataFile {
         Self {
             add,
             rows: self.rows,
+            seal: self.seal,
             parsed: Arc::clone(&self.parsed),
             retired: self.retired.clone(),
         }
@@ -88,6 +94,10 @@ impl DataFile {
     /// Whether both are one file, with one deletion vector and in one run.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         self.identity() == other.identity() && self.add.tags == other.add.tags
+    }
+
+    pub(crate) fn seal(&self) -> Seal {
+        self.seal
     }
 
     /// What Delta knows a file by.

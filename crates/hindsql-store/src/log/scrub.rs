@@ -8,9 +8,9 @@ use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 
-use super::action::{self, Action, Add};
+use super::action::{Action, Add};
 use super::state::{PRIVATE_FILES, to_json};
-use super::{CHECKPOINT, CONCURRENT_READS, ENTRY, Log, checkpoint};
+use super::{CHECKPOINT, CONCURRENT_READS, ENTRY, Log, checkpoint, encode_entry};
 use crate::error::damaged;
 use crate::stats;
 
@@ -36,7 +36,7 @@ impl Log {
     /// Scrubs every file but the `kept` ones from the entries and checkpoints up to `horizon`.
     /// Returns all the files that they name.
     pub async fn scrub(&self, horizon: u64, kept: &HashSet<String>) -> Result<Vec<String>> {
-        let checkpoints = self.versions(CHECKPOINT).await?.into_iter();
+        let checkpoints = self.versions(CHECKPOINT, 0).await?.into_iter();
         let checkpoints = checkpoints.filter(|&version| version <= horizon).map(|at| (at, true));
         let all: Vec<_> =
             (0..=horizon).map(|version| (version, false)).chain(checkpoints).collect();
@@ -70,8 +70,8 @@ impl Log {
             }
         }
         if scrubbed.has_changed {
-            let encode = if is_checkpoint { checkpoint::encode } else { action::to_lines };
-            self.store.put(&path, encode(&actions)?.into()).await?;
+            let encode = if is_checkpoint { checkpoint::encode } else { encode_entry };
+            self.store.put(&path, encode(version, &actions)?.into()).await?;
         }
         Ok(scrubbed.named)
     }

@@ -296,8 +296,8 @@ impl TableState {
         let places: HashMap<_, _> = places.map(|(place, f)| (f.add.path.clone(), place)).collect();
         for add in added {
             removed.remove(&add.path);
-            let mut file =
-                DataFile::from_add(add).ok_or_else(|| damaged(source, "a bad row count"))?;
+            let mut file = DataFile::from_add(add)
+                .ok_or_else(|| damaged(source, "a file in it lacks its row count or checksum"))?;
             match places.get(file.path()) {
                 Some(&place) if state.files[place].is_same_as(&file) => {}
                 Some(&place) => {
@@ -312,15 +312,9 @@ impl TableState {
     }
 
     fn described_by(metadata: &MetaData, source: &str) -> Result<Self> {
-        let unknown =
-            |reason: &str| Err(StoreError::UnknownFormat(format!("{source} {reason}")).into());
-        match metadata.configuration.get(FORMAT_KEY).map(|version| version.parse::<u32>()) {
-            None => return unknown("belongs to a Delta table that hindsql did not write"),
-            Some(Ok(version)) if version <= FORMAT_VERSION => {}
-            Some(_) => return unknown("is in a newer format; upgrade hindsql to open it"),
-        }
+        check_format(metadata.configuration.get(FORMAT_KEY).map(String::as_str), source)?;
         let Some(kind) = metadata.configuration.get(KIND_KEY).and_then(|k| Kind::parse(k)) else {
-            return unknown("holds a newer kind of table; upgrade hindsql to open it");
+            return unknown(source, "holds a newer kind of table; upgrade hindsql to open it");
         };
         let schema = TableSchema::from_delta(&metadata.schema_string);
         Ok(Self {
@@ -335,6 +329,28 @@ impl TableState {
             properties: Strings::new(),
         })
     }
+}
+
+fn unknown<T>(source: &str, reason: &str) -> Result<T> {
+    Err(StoreError::UnknownFormat(format!("{source} {reason}")).into())
+}
+
+fn check_format(version: Option<&str>, source: &str) -> Result<()> {
+    match version.map(str::parse::<u32>) {
+        None => unknown(source, "belongs to a Delta table that hindsql did not write"),
+        Some(Ok(version)) if version <= FORMAT_VERSION => Ok(()),
+        Some(_) => unknown(source, "is in a newer format; upgrade hindsql to open it"),
+    }
+}
+
+/// For an entry that cannot be read: fails if that is because it is not in our format.
+pub(super) fn refuse_other_formats(lines: &[u8], source: &str) -> Result<()> {
+    let actions = serde_json::Deserializer::from_slice(lines).into_iter::<serde_json::Value>();
+    let mut actions = actions.map_while(Result::ok);
+    let Some(action) = actions.find(|action| action["metaData"].is_object()) else { return Ok(()) };
+    let version = action["metaData"]["configuration"][FORMAT_KEY].as_str();
+    let is_ours = memchr::memmem::find(lines, WRITER_FEATURE.as_bytes()).is_some();
+    if version.is_none() && is_ours { Ok(()) } else { check_format(version, source) }
 }
 
 pub(super) fn to_json(value: &impl Serialize) -> Result<String> {

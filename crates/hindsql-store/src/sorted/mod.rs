@@ -35,6 +35,7 @@ pub use merge::Run;
 pub(crate) use pages::Pages;
 
 use crate::keys::{Comparable, Derived};
+use crate::{FileReader, Rows};
 
 pub(crate) const PAGE_ROWS: usize = 4 << 10;
 /// Rows are sorted and written in slices of at most this many, which bounds a file too.
@@ -93,6 +94,28 @@ impl SortKey {
 
     fn cache_bytes(&self) -> usize {
         (self.memory_limit / 8).min(WORKING_BYTES)
+    }
+
+    /// The key.
+    pub fn key(&self) -> &Derived {
+        &self.key
+    }
+
+    /// Fails unless the file's keys ascend strictly.
+    pub(crate) async fn check_order(&self, reader: &FileReader) -> Result<()> {
+        let mut last = None::<Comparable>;
+        for (group, rows) in reader.row_groups().iter().enumerate() {
+            for batch in reader.read(group, self.key.inputs(), Rows::Stored, rows.len()).await? {
+                let keys = Comparable::new(&self.key.evaluate(&batch?)?)?;
+                if !keys.ascends()
+                    || last.is_some_and(|last| last.order(last.rows() - 1, &keys, 0).is_ge())
+                {
+                    return Err(reader.damaged("its keys are out of order"));
+                }
+                last = Some(keys);
+            }
+        }
+        Pages::of(self, reader).map(drop)
     }
 
     /// The version of each of `rows`, whose [`Comparable::ranks`] order them.

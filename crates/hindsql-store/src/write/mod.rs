@@ -20,6 +20,7 @@ use parquet::arrow::arrow_writer::ArrowWriterOptions;
 pub(crate) use staging::Staging;
 use uuid::Uuid;
 
+use crate::checksum::Seal;
 use crate::log::PRIVATE_FOLDER;
 use crate::sorted::{MarkWriter, SortKey};
 use crate::tasks::in_parallel;
@@ -33,7 +34,7 @@ pub(crate) const ROW_GROUP_ROWS: usize = 128 << 10;
 const ROW_GROUP_BYTES: usize = 32 << 20;
 /// Rows are encoded in batches of about this many, however they arrive.
 pub(crate) const BATCH_ROWS: usize = 8 << 10;
-pub(crate) const FILE_PREFIX: &str = "part-";
+pub(crate) const FILE_NAME: [&str; 2] = ["part-", ".parquet"];
 
 /// Files that hold one kind of row. Compaction never mixes groups.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,7 +74,7 @@ impl Group {
 /// The path, inside a table's folder, of a new data file.
 pub(crate) fn file_path(private: bool, id: Uuid) -> String {
     let folder = if private { format!("{PRIVATE_FOLDER}/") } else { String::new() };
-    format!("{folder}{FILE_PREFIX}{id}.parquet")
+    format!("{folder}{}{id}{}", FILE_NAME[0], FILE_NAME[1])
 }
 
 /// Makes a transaction's writers, on any task.
@@ -234,13 +235,14 @@ impl FileWriter {
             open.parquet.append_key_value_metadata(marks.finish()?);
         }
         let footer = open.parquet.finish()?;
-        let bytes = std::mem::take(open.parquet.inner_mut());
+        let mut bytes = std::mem::take(open.parquet.inner_mut());
+        let seal = Seal::apply(&mut bytes).ok_or_else(|| internal_datafusion_err!("no footer"))?;
         let storage = self.staging.table().storage();
         let path = file_path(self.group.private, storage.ids.next_id());
         let stats = stats::collect(&self.schema, &open.stored, &footer)?;
         let file = DataFile::new(
             path.clone(),
-            bytes.len() as u64,
+            (bytes.len() as u64, seal),
             storage.now_millis(),
             stats,
             (&self.group, self.sorting.as_ref().map(|(_, run)| run.as_str())),

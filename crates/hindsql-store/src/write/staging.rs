@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use crate::{Storage, Table};
@@ -21,6 +24,7 @@ pub(crate) struct Staging {
     slots: Arc<Semaphore>,
     slot_count: u32,
     paths: Mutex<Vec<String>>,
+    may_be_named: AtomicBool,
     failure: Mutex<Option<object_store::Error>>,
     widened: Mutex<BTreeSet<String>>,
 }
@@ -34,6 +38,7 @@ impl Staging {
             slots: Arc::new(Semaphore::new(slot_count as usize)),
             slot_count,
             paths: Mutex::default(),
+            may_be_named: AtomicBool::new(false),
             failure: Mutex::default(),
             widened: Mutex::default(),
         })
@@ -97,6 +102,11 @@ impl Staging {
         self.check()
     }
 
+    /// Says that an entry is about to be put, so that the files must outlive a cancellation.
+    pub fn may_be_named(&self) {
+        self.may_be_named.store(true, Relaxed);
+    }
+
     /// Refuses further puts, and removes the files that `keep` rejects.
     pub async fn close(&self, keep: impl Fn(&str) -> bool) {
         let slots = self.slots.acquire_many(self.slot_count).await;
@@ -115,5 +125,19 @@ impl Staging {
     /// The `UInt64` columns that some file now stores in the wide form.
     pub fn take_widened(&self) -> BTreeSet<String> {
         std::mem::take(&mut self.widened.lock())
+    }
+}
+
+/// A cancelled statement never closes its transaction.
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let paths: Vec<_> =
+            self.paths.get_mut().iter().map(|path| self.table.locate(path)).collect();
+        if let Ok(runtime) = Handle::try_current()
+            && !(paths.is_empty() || *self.may_be_named.get_mut())
+        {
+            let table = self.table.clone();
+            runtime.spawn(async move { table.discard(paths).await });
+        }
     }
 }

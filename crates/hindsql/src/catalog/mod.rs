@@ -16,6 +16,7 @@ use std::sync::Arc;
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use hindsql_sql::TableName;
+use hindsql_store::remote::Url;
 use hindsql_store::{Storage, Table, TableState, same_name, suggest};
 use parking_lot::Mutex;
 pub(crate) use root::Root;
@@ -80,6 +81,10 @@ impl Catalog {
 
     /// That of the database in `folder`, which is created if it is missing.
     pub fn open(folder: &std::path::Path) -> Result<Self> {
+        if let Some(url) = Url::parse(&folder.to_string_lossy())? {
+            let name = siblings::name_of(url.to_string().as_ref());
+            return Ok(Self::new(&name, Storage::remote(&url)?));
+        }
         let (storage, folder) = (Storage::local(folder)?, folder.canonicalize()?);
         // A folder that cannot be written can still be read.
         siblings::mark(&folder).ok();

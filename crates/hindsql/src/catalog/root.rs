@@ -117,6 +117,26 @@ impl Root {
         Ok(entries.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
+    /// Every folder that a name could stand for, in dropped schemas too.
+    pub async fn all_folders(&self) -> Result<Vec<Table>> {
+        let inside = async |folder: Option<&Path>| {
+            let mut folders = self.storage.store.list_with_delimiter(folder).await?.common_prefixes;
+            let is_ours = |name: &str| {
+                folder_name(&name.replace('~', "-"))
+                    .is_ok_and(|plain| plain == name.replace('~', "-"))
+            };
+            folders.retain(|folder| folder.filename().is_some_and(is_ours));
+            Result::<_>::Ok(folders)
+        };
+        let mut tables = Vec::new();
+        for schema in inside(None).await? {
+            for folder in inside(Some(&schema)).await? {
+                tables.push(self.table_in(folder.into())?);
+            }
+        }
+        Ok(tables)
+    }
+
     /// The names of the schemas, the default first.
     pub async fn schemas(&self) -> Result<Vec<String>> {
         let mut folders = self.storage.store.list_with_delimiter(None).await?.common_prefixes;

@@ -30,7 +30,7 @@ fn marker(folder: &Path) -> PathBuf {
 
 /// Makes `folder` a database, creating it if it is missing.
 pub(super) fn mark(folder: &Path) -> Result<()> {
-    Ok(DurableFileSystem::ensure_file(&marker(folder))?)
+    Ok(DurableFileSystem::ensure_file(folder, &marker(folder))?)
 }
 
 /// The name of the database in `folder`.

@@ -1,15 +1,16 @@
-//! The version of some files: a digest of their paths, sizes, times and inodes.
+//! The version of some files: a digest of their paths, sizes, times and inodes, or in a bucket of
+//! their tags.
 //!
 //! Invariant: it is taken before they are read, and trusted only if each one's [`Stamp`] had settled
 //! by then.
 
 use std::fs::{self, Metadata};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use datafusion::common::runtime::SpawnedTask;
 use hindsql_sql::files_matching;
-use hindsql_store::Stamp;
+use hindsql_store::{SourceFile, Stamp};
 use md5::{Digest, Md5};
 
 use super::Inputs;
@@ -24,10 +25,14 @@ pub(crate) enum Patience {
 
 /// The digest, and how long it takes to settle. `None` if a file is gone, or is a pipe or a device,
 /// whose times say nothing of what it will give.
-fn version(paths: &[PathBuf]) -> Option<(String, Duration)> {
+fn version(paths: &[SourceFile]) -> Option<(String, Duration)> {
     let (mut digest, mut left) = (Md5::new(), Duration::ZERO);
     for path in paths {
-        let stamp = Stamp::of(&fs::metadata(path).ok().filter(Metadata::is_file)?)?;
+        if let Some(object) = path.listed() {
+            digest.update(format!("{:?}", (path.to_str()?, object.size, object.e_tag.as_ref()?)));
+            continue;
+        }
+        let stamp = Stamp::of(&fs::metadata(&**path).ok().filter(Metadata::is_file)?)?;
         let path = path.as_os_str().as_encoded_bytes();
         for number in stamp.numbers().into_iter().chain([path.len() as i128]) {
             digest.update(number.to_le_bytes());
@@ -55,11 +60,17 @@ impl Inputs {
     /// The `paths` that `pattern` names in `directory`. They may be opened once this returns.
     pub(crate) async fn of_files(
         (directory, pattern): (&Path, &str),
-        paths: &[PathBuf],
+        paths: &[SourceFile],
         patience: Patience,
     ) -> Self {
         let mut inputs = Self::default();
-        let directory = if Path::new(pattern).is_absolute() { Path::new("") } else { directory };
+        let directory = if Path::new(pattern).is_absolute()
+            || paths.iter().any(|path| path.listed().is_some())
+        {
+            Path::new("")
+        } else {
+            directory
+        };
         match version(paths) {
             Some((digest, left)) if wait(left, patience).await => {
                 inputs.add_digest(&directory.to_string_lossy(), pattern, &digest);

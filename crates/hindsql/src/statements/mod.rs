@@ -5,6 +5,7 @@
 
 mod alter;
 mod builds;
+mod check;
 mod definitions;
 mod indexes;
 mod inspect;
@@ -101,6 +102,20 @@ impl Execution {
         }
     }
 
+    /// Whether a vacuum or a drop may have removed files of a version that the statement uses.
+    pub async fn was_swept(&self) -> bool {
+        let used = [self.relations.read(), self.targets.lock().clone()].concat();
+        for Entry { table, state } in used {
+            let is_swept = |latest: Arc<TableState>| state.is_swept_by(&latest);
+            if self.catalog().pinned(&table).is_none()
+                && table.latest().await.ok().flatten().is_some_and(is_swept)
+            {
+                return true;
+            }
+        }
+        false
+    }
+
     /// What has been read so far.
     fn inputs(&self) -> Inputs {
         let engine = Engine::new(self.catalog(), hindsql_sql::answer_settings(self.session()));
@@ -192,8 +207,9 @@ impl Execution {
             }
             Statement::Restore { name, version } => self.restore(&name, version).await.map(done),
             Statement::Vacuum { name, hours, purges } => {
-                self.vacuum(&name, hours, purges).await.map(done)
+                self.vacuum(name.as_ref(), hours, purges).await.map(done)
             }
+            Statement::Check { name, version } => self.check(&name, version).await.map(one_batch),
             Statement::CreateSnapshot {
                 name,
                 existing,
@@ -217,7 +233,7 @@ impl Execution {
             Statement::Copy { query, path, options } => {
                 self.owner.check_writable(&path)?;
                 let rows = self.stream(&self.front_end().query(query).await?, None).await?;
-                copy_to(rows, &self.directory.join(path), &options, self.session().task_ctx())
+                copy_to(rows, (&self.directory, &path), &options, self.session().task_ctx())
                     .await
                     .map(Output::Done)
             }

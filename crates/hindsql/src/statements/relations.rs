@@ -4,7 +4,7 @@
 //! that it reads is missing from the statement's [`Inputs`].
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -19,7 +19,7 @@ use hindsql_replacing::Definition;
 use hindsql_snapshot::Snapshot;
 use hindsql_sql::{FrontEnd, Reading, TableName, answer_settings, parse_query};
 use hindsql_store::tasks::spawn;
-use hindsql_store::{Kind, StoredQuery, Table, TableScan, TableState};
+use hindsql_store::{Kind, SourceFile, StoredQuery, Table, TableScan, TableState};
 use parking_lot::Mutex;
 
 use super::views::{Planned, Source, ViewPlans};
@@ -53,7 +53,7 @@ pub(super) struct Relations {
 pub(super) struct Reads {
     pub inputs: Inputs,
     pub tables: HashMap<Table, Arc<TableState>>,
-    files: Vec<PathBuf>,
+    files: Vec<SourceFile>,
     /// How deep the views among them are nested.
     depth: usize,
 }
@@ -311,7 +311,7 @@ impl hindsql_sql::Catalog for Relations {
         Ok(Arc::new(ViewTable::new(plan, None)))
     }
 
-    async fn reads_files(&self, directory: &Path, pattern: &str, paths: Vec<PathBuf>) {
+    async fn reads_files(&self, directory: &Path, pattern: &str, paths: Vec<SourceFile>) {
         let inputs = Inputs::of_files((directory, pattern), &paths, self.patience).await;
         let mut reads = self.reads.lock();
         reads.inputs.merge(&inputs);

@@ -3,7 +3,7 @@
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use hindsql_sql::TableName;
-use hindsql_store::{Effort, Kind, OPTIMIZE, Transaction, Vacuum};
+use hindsql_store::{Effort, Kind, OPTIMIZE, Transaction, Vacuum, retry_conflicts};
 
 use super::Execution;
 use crate::catalog::Entry;
@@ -32,13 +32,20 @@ impl Execution {
 
     pub(super) async fn vacuum(
         &self,
-        name: &TableName,
+        name: Option<&TableName>,
         hours: Option<f64>,
         purges: bool,
     ) -> Result<()> {
-        let Entry { table, state } = self.stored(name, "vacuumed").await?;
-        let retention = hours.map(|hours| (hours * HOUR_MILLIS) as i64);
-        table.vacuum(state, Vacuum { retention, purges }).await
+        let vacuum = Vacuum { retention: hours.map(|hours| (hours * HOUR_MILLIS) as i64), purges };
+        if let Some(name) = name {
+            let Entry { table, state } = self.stored(name, "vacuumed").await?;
+            return table.vacuum(state, vacuum).await;
+        }
+        self.owner.check_writable(&self.catalog().name())?;
+        for table in self.catalog().home().all_folders().await? {
+            retry_conflicts(|| table.vacuum_folder(vacuum)).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn restore(&self, name: &TableName, version: u64) -> Result<()> {

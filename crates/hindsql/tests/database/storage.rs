@@ -1,10 +1,10 @@
-//! What is in a table's folder over time: checkpoints, compaction, sweeping, and damage.
+//! What is in a table's folder over time: checkpoints, compaction and sweeping.
 
-use hindsql::{ErrorKind, Storage};
+use hindsql::Storage;
 use object_store::ObjectStoreExt;
-use object_store::path::Path;
 
-use crate::support::{DAY, assert_fails, open, paths, rows, test_storage};
+use crate::support::{DAY, assert_fails, open, open_folder, paths, rows, test_storage};
+use crate::watched_store::Watched;
 
 /// The `files=` of the table's scan.
 async fn live_files(storage: &Storage, table: &str) -> usize {
@@ -92,7 +92,7 @@ async fn superseded_files_go_after_a_day_and_abandoned_ones_after_a_week() {
     let db = open(&storage);
     rows(&db, "CREATE TABLE t AS SELECT 1 AS n").await;
     let first = paths(&storage, "part-").await.remove(0);
-    for stray in ["main/t/part-abandoned.parquet", "main/t/notes.txt"] {
+    for stray in ["main/t/part-abadabad-0000-4000-8000-000000000000.parquet", "main/t/notes.txt"] {
         storage.store.put(&stray.into(), "".into()).await.unwrap();
     }
     let exists = async |path: &str| !paths(&storage, path).await.is_empty();
@@ -102,10 +102,10 @@ async fn superseded_files_go_after_a_day_and_abandoned_ones_after_a_week() {
     assert!(exists(&first).await, "it is old, but was superseded only now");
     clock.advance(2 * DAY);
     rows(&db, "UPDATE t SET n = 3").await;
-    assert!(!exists(&first).await && exists("abandoned").await);
+    assert!(!exists(&first).await && exists("abadabad").await);
     clock.advance(3 * DAY);
     rows(&db, "INSERT INTO t VALUES (4)").await;
-    assert!(!exists("abandoned").await && exists("notes.txt").await);
+    assert!(!exists("abadabad").await && exists("notes.txt").await);
     assert_eq!(paths(&storage, "part-").await.len(), 2);
     assert_eq!(rows(&open(&storage), "FROM t").await, ["3", "4"]);
 
@@ -132,53 +132,6 @@ async fn a_sweep_keeps_a_snapshots_private_files_and_deletion_vectors() {
     assert_eq!(paths(&storage, "deletion_vector").await.len(), 2);
     let revived = "REFRESH SNAPSHOT s; SELECT count(*) FROM s WHERE dbt_valid_from > '2020-01-01'";
     assert_eq!(rows(&open(&storage), revived).await, ["10"]);
-}
-
-#[tokio::test]
-async fn damage_is_named_and_never_read() {
-    type Harm = fn(&mut Vec<u8>);
-    let (truncate, alter): (Harm, Harm) =
-        (|bytes| bytes.truncate(bytes.len() - 3), |bytes| bytes[25] ^= 1);
-    let entry = "00000000000000000001.json";
-    for (part, harm) in [
-        ("part-", Some(truncate)),
-        ("deletion_vector", Some(alter)),
-        (entry, Some(truncate)),
-        (entry, None),
-    ] {
-        let storage = Storage::in_memory();
-        let setup = "CREATE TABLE t AS FROM generate_series(1, 100) series(value); DELETE FROM t WHERE value = 1; DELETE FROM t WHERE value = 2";
-        rows(&open(&storage), setup).await;
-        for path in paths(&storage, part).await.into_iter().map(Path::from) {
-            let mut bytes = storage.store.get(&path).await.unwrap().bytes().await.unwrap().to_vec();
-            storage.store.delete(&path).await.unwrap();
-            if let Some(harm) = harm {
-                harm(&mut bytes);
-                storage.store.put(&path, bytes.into()).await.unwrap();
-            }
-        }
-        let error = open(&storage).sql("FROM t").await.unwrap_err();
-        assert!(
-            error.kind() == ErrorKind::Unreadable && error.to_string().contains(part),
-            "{error}"
-        );
-    }
-}
-
-#[tokio::test]
-async fn a_newer_format_is_refused() {
-    let storage = Storage::in_memory();
-    rows(&open(&storage), "CREATE TABLE t (id INT)").await;
-    let path = Path::from("main/t/_delta_log/00000000000000000000.json");
-    let entry =
-        String::from_utf8(storage.store.get(&path).await.unwrap().bytes().await.unwrap().to_vec())
-            .unwrap();
-    storage
-        .store
-        .put(&path, entry.replace(r#"format":"1""#, r#"format":"2""#).into())
-        .await
-        .unwrap();
-    assert_fails(&open(&storage), "FROM t", &["newer format"]).await;
 }
 
 #[tokio::test]
@@ -211,4 +164,74 @@ async fn a_type_that_the_log_could_not_hold_is_refused() {
     assert_fails(&open(&storage), &nested(33), &["more than 32 deep"]).await;
     rows(&open(&storage), &nested(32)).await;
     assert_eq!(rows(&open(&storage), "SELECT count(*) FROM t").await, ["0"]);
+}
+
+#[tokio::test]
+async fn any_name_stays_in_the_folder_and_only_our_files_are_removed() {
+    let outer = tempfile::tempdir().unwrap();
+    let db = open_folder(&outer.path().join("db"));
+    let names = [
+        "..",
+        "../..",
+        "/tmp/x",
+        "a/b",
+        "a\\b",
+        ".",
+        " ",
+        "%2e%2e",
+        "~2e",
+        "名前",
+        "_delta_log",
+        "_hindsql",
+        "a\nb",
+    ];
+    for (number, name) in names.iter().enumerate() {
+        let table = format!(r#""{name}"."{name}""#);
+        let script = format!(
+            r#"CREATE SCHEMA "{name}"; CREATE TABLE {table} AS SELECT {number}; FROM {table}"#
+        );
+        assert_eq!(rows(&db, &script).await, [number.to_string()]);
+    }
+    assert_eq!(outer.path().read_dir().unwrap().count(), 1);
+    assert_eq!(outer.path().join("db").read_dir().unwrap().count(), names.len() + 1);
+
+    rows(&db, "CREATE TABLE t AS SELECT 1").await;
+    let like_ours = "part-abadabad-0000-4000-8000-000000000000.parquet";
+    let theirs =
+        ["part-00000.parquet", "deletion_vector_notes.bin", &format!("backup/{like_ours}")];
+    let [theirs @ .., crashed] =
+        [theirs[0], theirs[1], theirs[2], &format!("../unfinished/{like_ours}")].map(|name| {
+            let file = outer.path().join("db/main/t").join(name);
+            std::fs::create_dir_all(file.parent().unwrap())
+                .and_then(|()| std::fs::write(&file, ""))
+                .unwrap();
+            file
+        });
+    rows(&db, "VACUUM RETAIN 0 HOURS").await;
+    assert!(crashed.exists());
+    rows(&db, "VACUUM t RETAIN 0 HOURS PURGE; DROP TABLE t; VACUUM RETAIN 0 HOURS PURGE").await;
+    assert!(theirs.iter().all(|file| file.exists()) && !crashed.exists());
+    assert_eq!(rows(&db, "CREATE TABLE unfinished AS SELECT 2; FROM unfinished").await, ["2"]);
+}
+
+#[tokio::test]
+async fn requests_do_not_grow_with_a_tables_age() {
+    let (storage, store) = Watched::new(&Storage::in_memory(), i64::MAX);
+    rows(&open(&storage), "CREATE TABLE t AS SELECT 0 AS n").await;
+    let (table, mut counts) =
+        (hindsql_store::Table::new(storage.clone(), "main/t".into()), Vec::new());
+    for age in [12, 2012] {
+        while let Some(state) = table.latest().await.unwrap().filter(|state| state.version < age) {
+            let mut commit = hindsql_store::Transaction::begin(&table, state.clone(), 1);
+            commit.set_property("test.age", &state.version).unwrap();
+            commit.finish("AGE", Ok(())).await.unwrap();
+        }
+        let db = open(&storage);
+        store.take_requests();
+        for sql in ["SELECT count(*) FROM t", "FROM t", "FROM t", "UPDATE t SET n = n + 1"] {
+            rows(&db, sql).await;
+            counts.push(store.take_requests());
+        }
+    }
+    assert_eq!(counts, [5, 4, 3, 5].repeat(2));
 }

@@ -2,6 +2,7 @@
 
 mod formats;
 mod partitions;
+mod target;
 
 use std::fs::File;
 use std::num::NonZeroUsize;
@@ -16,14 +17,12 @@ use formats::{Batches, TextForm, write_parquet, write_text};
 use futures::{StreamExt, TryStreamExt};
 use hindsql_store::suggest;
 use parquet::basic::{Compression, ZstdLevel};
-use partitions::Existing;
+use target::{Existing, Target, staging, upload};
 
 use super::bytes::Packing;
 use super::{Format, Items, Options};
 
 const ROW_GROUP_ROWS: usize = 122_880;
-/// Starts the name of what is still being written, which patterns skip.
-const STAGED: &str = ".hindsql-copy-";
 
 /// How `COPY` writes its files.
 #[derive(Debug, Clone)]
@@ -145,34 +144,42 @@ fn compression(options: &mut Options) -> Result<Compression> {
     })
 }
 
-/// Writes `rows` to `path`, and returns how many there were.
+/// Writes `rows` to `path`, which is a URL or starts at `directory`, and returns how many there were.
 pub async fn copy_to(
     rows: SendableRecordBatchStream,
-    path: &Path,
+    (directory, path): (&Path, &str),
     options: &CopyOptions,
     context: Arc<TaskContext>,
 ) -> Result<u64> {
-    let folder = path.parent().unwrap_or(path);
-    if !folder.is_dir() {
-        return plan_err!(
-            "cannot write {}: its folder does not exist; create it first",
-            path.display()
-        );
-    }
+    let target = Target::new(directory, path)?;
     let written = async {
         if !options.partition_by.is_empty() {
-            return partitions::write(rows, path, options, context).await;
+            return partitions::write(rows, &target, options, context).await;
         }
-        let mut staged =
-            tempfile::Builder::new().prefix(STAGED).make_in(folder, |at| File::create_new(at))?;
         let (schema, workers) = (rows.schema(), context.session_config().target_partitions());
-        let count = write_file(rows, schema, staged.as_file_mut(), options, workers).await?;
-        staged.persist(path).map_err(|cause| cause.error)?;
-        Ok(count)
+        match &target {
+            Target::Local(path) => {
+                let mut staged =
+                    staging().make_in(target.staging_folder(), |at| File::create_new(at))?;
+                let count =
+                    write_file(rows, schema, staged.as_file_mut(), options, workers).await?;
+                staged.persist(path).map_err(|cause| cause.error)?;
+                Ok(count)
+            }
+            Target::Remote(url) => {
+                let mut staged = tempfile::tempfile()?;
+                let count = write_file(rows, schema, &mut staged, options, workers).await?;
+                upload(staged, url).await.map(|()| count)
+            }
+        }
     };
     written.await.map_err(|error| match error {
         DataFusionError::IoError(cause) => {
-            exec_datafusion_err!("cannot write {}: {}", path.display(), cause.kind())
+            let reason = cause.to_string();
+            exec_datafusion_err!(
+                "cannot write {target}: {}",
+                reason.split(" at path").next().unwrap_or(&reason)
+            )
         }
         other => other,
     })

@@ -3,10 +3,10 @@
 //! The rows are sorted by key, spilling if they must, so one file is open at a time. The whole tree
 //! is written under a hidden name, and moved into place at the end.
 
+use std::fmt;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::{fmt, io};
 
 use datafusion::arrow::array::{RecordBatch, UInt64Array};
 use datafusion::arrow::compute::partition;
@@ -24,23 +24,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hindsql_store::{IdSource, RandomIds, same_name, suggest};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{CopyOptions, STAGED, write_file};
+use super::target::{Existing, Target, staging};
+use super::{CopyOptions, write_file};
 use crate::files::paths::HIVE_NULL;
 use crate::text;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-
-/// What to do if the folder holds something already.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Existing {
-    Refuse,
-    /// Replace the whole folder.
-    Overwrite,
-    /// Replace files of the same name, and keep the others.
-    OverwriteOrIgnore,
-    /// Add files under new names.
-    Append,
-}
 
 struct Once(SchemaRef, Mutex<Option<SendableRecordBatchStream>>);
 
@@ -122,7 +111,7 @@ fn runs(
 
 pub(super) async fn write(
     rows: SendableRecordBatchStream,
-    target: &Path,
+    target: &Target,
     options: &CopyOptions,
     context: Arc<TaskContext>,
 ) -> Result<u64> {
@@ -143,10 +132,9 @@ pub(super) async fn write(
     if kept.is_empty() {
         return plan_err!("every column is in PARTITION_BY, which leaves none to write");
     }
-    check_target(target, options.existing)?;
+    target.check_folder(options.existing).await?;
 
-    let staged =
-        tempfile::Builder::new().prefix(STAGED).tempdir_in(target.parent().unwrap_or(target))?;
+    let staged = staging().tempdir_in(target.staging_folder())?;
     let (tree, schema) = (staged.path().join("new"), Arc::new(schema.project(&kept)?));
     fs::create_dir(&tree)?;
     let number = if options.existing == Existing::Append {
@@ -186,47 +174,5 @@ pub(super) async fn write(
         .await?;
     }
 
-    match options.existing {
-        Existing::Append | Existing::OverwriteOrIgnore if target.exists() => {
-            for file in files {
-                file.parent().map_or(Ok(()), |folder| fs::create_dir_all(target.join(folder)))?;
-                fs::rename(tree.join(&file), target.join(&file))?;
-            }
-        }
-        Existing::Overwrite if target.exists() => {
-            let old = staged.path().join("old");
-            fs::rename(target, &old)?;
-            fs::rename(&tree, target)
-                .or_else(|cause| fs::rename(&old, target).and(Err::<(), io::Error>(cause)))?;
-        }
-        _ => fs::rename(&tree, target)?,
-    }
-    Ok(count)
-}
-
-fn check_target(target: &Path, existing: Existing) -> Result<()> {
-    if !target.exists() {
-        return Ok(());
-    }
-    for entry in fs::read_dir(target)? {
-        let name = entry?.file_name().to_string_lossy().into_owned();
-        match existing {
-            Existing::Refuse => {
-                return plan_err!(
-                    "{} is not empty; add OVERWRITE to replace it, or APPEND to add to it",
-                    target.display()
-                );
-            }
-            Existing::Overwrite
-                if !name.contains('=') && !["_SUCCESS", ".DS_Store"].contains(&name.as_str()) =>
-            {
-                return plan_err!(
-                    "{} holds {name}, which is not a partition, so OVERWRITE will not remove it",
-                    target.display()
-                );
-            }
-            _ => {}
-        }
-    }
-    Ok(())
+    target.publish((staged.path(), &tree), files, options.existing).await.map(|()| count)
 }

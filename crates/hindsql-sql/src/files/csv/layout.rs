@@ -1,11 +1,11 @@
 //! How a CSV file is laid out, and the rows that this makes of its blocks.
 
 use std::borrow::Cow;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::common::{exec_err, plan_err};
 use datafusion::error::Result;
+use hindsql_store::SourceFile;
 
 use super::options::CsvOptions;
 use super::records::{Dialect, Records};
@@ -15,7 +15,7 @@ use crate::files::unique_names;
 
 #[derive(Debug)]
 pub(super) struct Layout {
-    pub path: PathBuf,
+    pub path: SourceFile,
     decoding: Decoding,
     options: Arc<CsvOptions>,
     /// Lines before the CSV proper.
@@ -52,7 +52,7 @@ impl<'a> Rows<'a> {
 }
 
 impl Layout {
-    pub fn find(path: PathBuf, decoding: Decoding, options: Arc<CsvOptions>) -> Result<Self> {
+    pub fn find(path: SourceFile, decoding: Decoding, options: Arc<CsvOptions>) -> Result<Self> {
         let (mut blocks, mut skipped_lines) = (decoding.open(&path)?, options.skip.unwrap_or(0));
         blocks.skip_lines(skipped_lines)?;
         let mut delimiter = options.delimiter;

@@ -11,7 +11,6 @@ mod records;
 mod sniff;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use candidates::Candidates;
@@ -21,6 +20,7 @@ use datafusion::common::{exec_datafusion_err, plan_err};
 use datafusion::error::Result;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use hindsql_store::SourceFile;
 use hindsql_store::tasks::map_in_parallel;
 use hindsql_store::types::sql_name;
 use hindsql_store::{same_name, suggest};
@@ -43,7 +43,7 @@ struct CsvFiles {
 }
 
 pub(super) async fn open(
-    paths: Vec<PathBuf>,
+    paths: Vec<SourceFile>,
     mut given: Options,
     mentions: &Mentions,
     workers: usize,
@@ -153,7 +153,7 @@ fn merge(known: &mut Option<Candidates>, found: Option<Candidates>) {
 
 /// The first pass over one file. A column that needs no type found has no candidates.
 async fn survey(
-    path: PathBuf,
+    path: SourceFile,
     decoding: Decoding,
     options: Arc<CsvOptions>,
     mentions: Arc<Mentions>,

@@ -1,6 +1,9 @@
 //! The command as people run it, and every file in `sqllogic/` through it.
 #![expect(clippy::unwrap_used, reason = "helpers fail as the tests that call them do")]
 
+#[cfg(unix)]
+mod processes;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
