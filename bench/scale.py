@@ -22,10 +22,10 @@ Job = tuple[str, str, str]
 
 
 def snapshot_jobs(work: Path, rows: int, seed: int) -> Iterator[Job]:
-    days = [work / f"uuid-{rows}-{seed}-day{day}.parquet" for day in range(2)]
+    days = [work / f"strided-{rows}-{seed}-day{day}.parquet" for day in range(2)]
     for day, extract in enumerate(days):
         if not extract.exists():
-            make_extract(extract, rows, day, "uuid", seed)
+            make_extract(extract, rows, day, "uuid", seed, by_stride=True)
     options = "unique_key = 'id', strategy = 'timestamp', updated_at = 'updated_at', hard_deletes = 'invalidate'"
     yield "first load", f"CREATE SNAPSHOT s WITH ({options}) AS FROM {quoted(days[0])}; SELECT count(*) FROM s", f"{rows}"
     live = duckdb.sql(f"SELECT count(*) FROM {quoted(days[1])}").fetchall()[0][0]

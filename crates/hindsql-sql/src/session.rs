@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::common::{extensions_options, plan_err};
 use datafusion::config::ConfigExtension;
 use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
@@ -42,6 +43,11 @@ pub fn new_session(database: &str, runtime: Arc<RuntimeEnv>, threads: usize) -> 
     options.sql_parser.enable_subquery_sort_elimination = false;
     // It skips rows that `min(a), max(b + 1)` needs.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    if let MemoryLimit::Finite(limit) = runtime.memory_pool.memory_limit() {
+        // Each task of a sort sets this much aside.
+        let reserved = &mut options.execution.sort_spill_reservation_bytes;
+        *reserved = (*reserved).min(limit / 8 / threads);
+    }
     options.execution.time_zone = Some("UTC".to_owned());
 
     let mut builder = SessionStateBuilder::new()

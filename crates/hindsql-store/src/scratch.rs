@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use datafusion::common::resources_err;
 use datafusion::error::Result;
 use datafusion::execution::spill_file::{SpillFile, SpillWriter, TempFileFactory};
 use futures::{Stream, stream};
@@ -109,7 +110,11 @@ struct Spilled {
 }
 
 impl TempFileFactory for Scratch {
-    fn create_temp_file(&self, _: &str) -> Result<Arc<dyn SpillFile>> {
+    fn create_temp_file(&self, purpose: &str) -> Result<Arc<dyn SpillFile>> {
+        // DataFusion's exchange can wait for ever on a file whose writer is waiting for it.
+        if purpose == "SpillPool" {
+            return resources_err!("too many rows are waiting between tasks; SET threads = 1");
+        }
         Ok(Arc::new(Spilled { scratch: self.clone(), stretches: Arc::default() }))
     }
 }

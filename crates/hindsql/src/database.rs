@@ -154,9 +154,11 @@ impl Database {
     fn with_catalog(catalog: Catalog, options: Options) -> Result<Self> {
         let scratch = Arc::new(Scratch::new(catalog.storage().folder.clone()));
         let runtime = RuntimeEnvBuilder::new()
-            .with_memory_pool(memory::pool(options.memory_limit))
+            .with_memory_pool(Arc::new(memory::Pool::new(options.memory_limit)))
             .with_disk_manager_builder(
-                DiskManagerBuilder::default().with_temp_file_factory(scratch),
+                DiskManagerBuilder::default()
+                    .with_temp_file_factory(scratch)
+                    .with_max_spill_merge_fan_in(memory::MOST_MERGED_FILES),
             );
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
         let settings = hindsql_sql::new_session(

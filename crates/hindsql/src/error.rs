@@ -119,7 +119,7 @@ fn describe(error: &DataFusionError) -> Error {
     let (kind, message) = match error {
         Context(context, cause) => {
             let is_layer = ["type_coercion", "subqueries", "resolve_grouping_function"].contains(&context.as_str())
-                || context.starts_with("Optimizer rule");
+                || ["Optimizer rule", "Not enough memory"].iter().any(|start| context.starts_with(start));
             let cause = describe(cause);
             if is_layer { return cause } else { (cause.kind, format!("{context}: {cause}")) }
         }
@@ -154,7 +154,7 @@ fn describe(error: &DataFusionError) -> Error {
             other => (ErrorKind::Invalid, other.to_string()),
         },
         ResourcesExhausted(text) => {
-            (ErrorKind::Resources, crate::memory::out_of_memory(text))
+            (ErrorKind::Resources, format!("out of memory: {text}; or raise the limit (--memory-limit)"))
         }
         ObjectStore(cause) => (ErrorKind::Resources, hindsql_store::message_of(cause)),
         IoError(cause) => (ErrorKind::Resources, cause.to_string()),

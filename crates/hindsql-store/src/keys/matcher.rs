@@ -22,7 +22,7 @@ use super::segment::Segment;
 use super::spill::{MAX_PARTS, Spill};
 use super::{Derived, Duplicates, RowGroup};
 use crate::memory::share_of_limit;
-use crate::tasks::{in_parallel, map_in_parallel};
+use crate::tasks::{WorkQueue, in_parallel, map_in_parallel};
 use crate::write::{BATCH_ROWS, ROW_GROUP_ROWS};
 use crate::{Group, RowId, Table, TableState};
 
@@ -61,7 +61,7 @@ impl MatchMetrics {
 /// The result of a match.
 #[derive(Debug)]
 pub struct Outcome<H> {
-    /// The handlers, having seen every incoming row.
+    /// The handlers that were used, having seen every incoming row.
     pub handlers: Vec<H>,
     /// The stored rows that nothing matched, of the sides that asked.
     pub missing: Vec<RowId>,
@@ -70,6 +70,17 @@ pub struct Outcome<H> {
     /// The keys of each stored row group, by its first row, so that they need not be decoded
     /// again. Empty if the match spilled.
     pub stored_keys: BTreeMap<RowId, Vec<ArrayRef>>,
+}
+
+impl<H> Outcome<H> {
+    fn new(handlers: Vec<H>) -> Self {
+        Self {
+            handlers,
+            missing: Vec::new(),
+            duplicates: Duplicates::default(),
+            stored_keys: BTreeMap::new(),
+        }
+    }
 }
 
 /// Matches incoming rows with a table's. See the [module's notes](super).
@@ -96,12 +107,7 @@ impl KeyMatcher {
     ) -> Result<Outcome<H>> {
         let matcher = Arc::new(self);
         let (row_groups, bytes) = matcher.open(table, state).await?;
-        let mut outcome = Outcome {
-            handlers,
-            missing: Vec::new(),
-            duplicates: Duplicates::default(),
-            stored_keys: BTreeMap::new(),
-        };
+        let mut outcome = Outcome::new(handlers);
         let memory = MemoryConsumer::new("key matching")
             .with_can_spill(true)
             .register(matcher.context.memory_pool());
@@ -117,14 +123,30 @@ impl KeyMatcher {
             outcome.stored_keys =
                 segments.iter().map(|segment| (segment.row_id(0), segment.keys.clone())).collect();
             let incoming = incoming.into_iter().map(StreamExt::boxed).collect();
-            matcher.pass(segments, incoming, &mut outcome).await?;
+            matcher.pass((segments, incoming), 1, &mut outcome).await?;
         } else {
-            let parts = (2 * bytes).div_ceil(matcher.budget().max(1)).clamp(2, MAX_PARTS);
+            // Each handler takes parts of its own, if they can be made small enough for that.
+            let shares = bytes.div_ceil(matcher.budget().max(1));
+            let lanes = outcome.handlers.len().min(MAX_PARTS / shares.max(1)).max(1);
+            let parts = (shares * lanes).clamp(2, MAX_PARTS);
             let stored = matcher.spill_stored(row_groups, parts).await?;
             let incoming = matcher.spill_incoming(incoming, parts).await?;
-            memory.try_grow(bytes / parts)?;
-            for part in 0..parts {
-                matcher.pass_over_part(&stored, incoming.as_deref(), part, &mut outcome).await?;
+            memory.try_grow(bytes / parts * lanes)?;
+            let (spills, parts) =
+                (Arc::new((stored, incoming)), WorkQueue::new((0..parts).collect()));
+            let lane = |handler| {
+                Arc::clone(&matcher).pass_over_parts(
+                    Arc::clone(&spills),
+                    (parts.clone(), lanes),
+                    handler,
+                )
+            };
+            for done in
+                in_parallel(outcome.handlers.drain(..).take(lanes).map(lane).collect()).await?
+            {
+                outcome.handlers.extend(done.handlers);
+                outcome.missing.extend(done.missing);
+                outcome.duplicates.merge(done.duplicates);
             }
         }
         Ok(outcome)
@@ -158,17 +180,21 @@ impl KeyMatcher {
         Ok((row_groups, bytes))
     }
 
+    /// `lanes` such passes run at once.
     async fn pass<H: MatchHandler>(
         self: &Arc<Self>,
-        segments: Vec<Segment>,
-        incoming: Vec<BoxStream<'static, Result<RecordBatch>>>,
+        (segments, incoming): (Vec<Segment>, Vec<BoxStream<'static, Result<RecordBatch>>>),
+        lanes: usize,
         outcome: &mut Outcome<H>,
     ) -> Result<()> {
         let keys = Arc::new(Schema::new(self.key.outputs()?));
         let keys = (Arc::clone(&keys), keys.fields().len());
-        let new_keys = Pile::new((&self.context, &self.metrics.spill), keys, self.budget() / 2);
+        let new_keys =
+            Pile::new((&self.context, &self.metrics.spill), keys, self.budget() / 2 / lanes);
         let timer = self.metrics.index_time.timer();
-        let pass = Pass::index(Arc::clone(self), segments, new_keys, self.workers()).await?;
+        let pass =
+            Pass::index(Arc::clone(self), segments, new_keys, self.workers().div_ceil(lanes))
+                .await?;
         timer.done();
         let _timer = self.metrics.match_time.timer();
         pass.run(incoming, outcome).await
@@ -240,32 +266,29 @@ impl KeyMatcher {
         Ok(Some(spill))
     }
 
-    async fn pass_over_part<H: MatchHandler>(
-        self: &Arc<Self>,
-        stored: &[Arc<Spill>],
-        incoming: Option<&Spill>,
-        part: usize,
-        outcome: &mut Outcome<H>,
-    ) -> Result<()> {
-        let key_parts = self.key.outputs()?.len();
-        let mut segments = Vec::new();
-        for (side, spill) in stored.iter().enumerate() {
-            let mut batches = spill.read(part, ROW_GROUP_ROWS)?;
-            while let Some(batch) = batches.try_next().await? {
-                segments.push(Segment::from_spill(side, &batch, key_parts)?);
+    /// Matches one part after another, beside other such lanes, until none is left.
+    async fn pass_over_parts<H: MatchHandler>(
+        self: Arc<Self>,
+        spills: Arc<(Vec<Arc<Spill>>, Option<Arc<Spill>>)>,
+        (parts, lanes): (WorkQueue<usize>, usize),
+        handler: H,
+    ) -> Result<Outcome<H>> {
+        let ((stored, incoming), key_parts) = (&*spills, self.key.outputs()?.len());
+        let mut outcome = Outcome::new(vec![handler]);
+        while let Some(part) = parts.take() {
+            let mut segments = Vec::new();
+            for (side, spill) in stored.iter().enumerate() {
+                let mut batches = spill.read(part, ROW_GROUP_ROWS)?;
+                while let Some(batch) = batches.try_next().await? {
+                    segments.push(Segment::from_spill(side, &batch, key_parts)?);
+                }
             }
+            let rows = incoming.as_ref().map_or_else(
+                || Ok(stream::empty().boxed()),
+                |spill| spill.read(part, BATCH_ROWS),
+            )?;
+            self.pass((segments, vec![rows]), lanes, &mut outcome).await?;
         }
-        // The handlers take turns at the part's one stream.
-        let rows = incoming
-            .map_or_else(|| Ok(stream::empty().boxed()), |spill| spill.read(part, BATCH_ROWS))?;
-        let rows = Arc::new(tokio::sync::Mutex::new(rows.fuse()));
-        let share = |_| {
-            let next = |rows: Arc<tokio::sync::Mutex<stream::Fuse<BoxStream<'static, _>>>>| async move {
-                let batch = rows.lock().await.next().await;
-                batch.map(|batch| (batch, rows))
-            };
-            stream::unfold(Arc::clone(&rows), next).boxed()
-        };
-        self.pass(segments, (0..outcome.handlers.len()).map(share).collect(), outcome).await
+        Ok(outcome)
     }
 }

@@ -200,8 +200,10 @@ async fn a_log_larger_than_memory_gives_the_same_history() {
     );
     let mut histories = Vec::new();
     for memory_limit in [None, Some(6 << 20)] {
-        let db = Database::in_memory(Options { memory_limit, ..Options::default() }).unwrap();
-        let plan = rows(&db, &script).await.concat();
+        let (storage, limit) =
+            (Storage::in_memory(), Options { memory_limit, ..Options::default() });
+        let limited = Database::with_storage("test", storage.clone(), limit).unwrap();
+        let (plan, db) = (rows(&limited, &script).await.concat(), open(&storage));
         assert_eq!(
             plan.contains("check, metrics=[spill_count=0"),
             memory_limit.is_none(),

@@ -95,7 +95,11 @@ async fn a_clone_and_a_crashed_writers_files_must_be_removed_by_name() {
     let folder = scratch.path().join("db");
     let db = open_folder(&folder);
     fill(&db, "invalidate").await;
-    let leftovers = ["part-crashed.parquet", ".hindsql-staged-x", "_hindsql/part-crashed.parquet"];
+    let leftovers = [
+        "part-abadabad-0000-4000-8000-000000000000.parquet",
+        ".hindsql-staged-x",
+        "_hindsql/part-abadabad-0000-4000-8000-000000000000.parquet",
+    ];
     let leftovers = leftovers.map(|name| folder.join("main/h").join(name));
     leftovers.iter().for_each(|file| std::fs::write(file, SECRET).unwrap());
     std::fs::write(folder.join("main/h/notes.txt"), "not ours").unwrap();

@@ -1,4 +1,4 @@
-//! Snapshots whose keys do not fit the memory limit.
+//! Work that does not fit the memory limit.
 
 use hindsql::{Database, Options, Storage};
 
@@ -50,4 +50,30 @@ async fn a_spilled_run_gives_the_history_of_one_in_memory() {
     unspilled.sort();
     assert_eq!(spilled.len(), 54_000 + 3 * (6_000 + 12_000) + 2 * 6_000);
     assert!(spilled == unspilled);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sorts_and_groupings_spill_and_a_join_ends() {
+    let limit = Options { memory_limit: Some(24 << 20), threads: 2.try_into().ok() };
+    let db = Database::in_memory(limit).unwrap();
+    let create = "CREATE TABLE t AS SELECT repeat('k', 60) || range * 7919 % 400009 AS k, range % 1000 AS g FROM range(400000)";
+    rows(&db, create).await;
+    for (sql, expected) in [
+        ("SELECT max(n) FROM (SELECT row_number() OVER (ORDER BY k) AS n FROM t)", "400000"),
+        (
+            "SELECT max(n) FROM (SELECT row_number() OVER (PARTITION BY g ORDER BY k) AS n FROM t)",
+            "400",
+        ),
+        ("SELECT count(n) FROM (SELECT k, max(g) AS n FROM t GROUP BY k)", "400000"),
+    ] {
+        assert_eq!(rows(&db, sql).await, [expected]);
+        let spilled = "SELECT spill_count > 0 FROM system.query_log";
+        assert_eq!(rows(&db, spilled).await.pop().unwrap(), "true", "{sql}");
+    }
+    assert_fails(
+        &db,
+        "SELECT count(*) FROM (FROM t EXCEPT FROM t)",
+        &["out of memory", "raise the limit"],
+    )
+    .await;
 }
