@@ -47,13 +47,14 @@ conformance-sample:
 
 interop: $(INTEROP)/ready
 	cargo build --locked
+	VIRTUAL_ENV=$(abspath $(INTEROP)) $(INTEROP)/bin/maturin develop --locked --strip -m crates/hindsql-python/Cargo.toml
 	@command -v minio >/dev/null || { echo "minio is not on the PATH; docs/operations.md says how to get it"; exit 1; }
 	HINDSQL=$(abspath $(TARGET))/debug/hindsql $(INTEROP)/bin/python -B -m pytest -q -p no:cacheprovider interop
 
 lint-python: $(INTEROP)/ready
 	$(INTEROP)/bin/ruff check --no-cache bench interop crates
 	$(INTEROP)/bin/ruff format --no-cache --check bench interop crates
-	$(INTEROP)/bin/mypy --cache-dir $(TARGET)/mypy bench
+	$(INTEROP)/bin/mypy --cache-dir $(TARGET)/mypy bench crates/hindsql-python/hindsql.pyi
 
 bench: $(PEERS)/ready
 	cargo build --locked --release

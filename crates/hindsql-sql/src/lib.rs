@@ -22,7 +22,8 @@ pub use files::{CopyOptions, copy_to, files_matching};
 pub use hindsql_exec::ROWS_SCANNED;
 pub use parse::{
     Alteration, ColumnDefinition, Engine, Existing, Insert, Merge, ObjectKind, Placement, Script,
-    SourceQuery, Statement, TableDefinition, TableName, Target, is_zero, parse_query,
+    SourceQuery, Statement, TableDefinition, TableName, Target, is_zero, parameter_count,
+    parse_query, with_parameters,
 };
 pub use plan::{Catalog, Changed, FrontEnd, Reading, function_names, names_in};
 pub use session::{answer_settings, is_final, new_session, set, with_default_meanings};

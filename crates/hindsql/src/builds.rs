@@ -51,6 +51,11 @@ impl Relation {
         }
     }
 
+    /// Its columns, in Arrow's types.
+    pub fn schema(&self) -> datafusion::arrow::datatypes::SchemaRef {
+        Arc::clone(self.schema.arrow())
+    }
+
     /// Its columns, in order.
     pub fn columns(&self) -> Vec<ColumnType> {
         self.schema.columns().iter().map(ColumnType::of).collect()

@@ -10,14 +10,16 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::plan_datafusion_err;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use hindsql_sql::{Script, TableName};
 use hindsql_store::{Scratch, Storage, StoreError, TableState};
 use parking_lot::RwLock;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span};
 
 use crate::catalog::Catalog;
 use crate::session::Session;
@@ -36,7 +38,8 @@ pub struct Options {
     pub memory_limit: Option<usize>,
 }
 
-/// A folder of tables, and a session on it. Clones share both.
+/// A folder of tables, and a session on it. Clones are cheap and share both, and any number of tasks
+/// may run statements at once.
 #[derive(Debug, Clone)]
 pub struct Database {
     pub(crate) session: Arc<Session>,
@@ -70,6 +73,11 @@ impl Statement {
         }
     }
 
+    /// The text of each statement in `sql`, whether or not it parses.
+    pub fn split(sql: &str) -> Result<Vec<&str>> {
+        Ok(Script::new(sql)?.split())
+    }
+
     /// Whether it is a query, which changes nothing.
     pub fn is_query(&self) -> bool {
         matches!(self.parsed, hindsql_sql::Statement::Query(_))
@@ -93,11 +101,17 @@ pub enum Output {
 pub struct Rows {
     stream: SendableRecordBatchStream,
     recording: Option<Box<Recording>>,
+    cancelled: Option<BoxFuture<'static, ()>>,
+    span: Span,
 }
 
 impl Rows {
     pub(crate) fn new(stream: SendableRecordBatchStream) -> Self {
-        Self { stream, recording: None }
+        Self { stream, recording: None, cancelled: None, span: Span::current() }
+    }
+
+    pub(crate) fn cancelled_by(self, token: CancellationToken) -> Self {
+        Self { cancelled: Some(token.cancelled_owned().boxed()), ..self }
     }
 
     pub(crate) fn of(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
@@ -121,6 +135,12 @@ impl Stream for Rows {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let _entered = self.span.clone().entered();
+        if self.cancelled.as_mut().is_some_and(|cancelled| cancelled.poll_unpin(context).is_ready())
+        {
+            *self = Self::of(self.schema(), Vec::new());
+            return Poll::Ready(Some(Err(Error::cancelled())));
+        }
         let next = ready!(with_room(|| self.stream.poll_next_unpin(context)))
             .map(|next| next.map_err(Error::from));
         match (&next, &mut self.recording) {
@@ -195,6 +215,24 @@ impl Database {
         self
     }
 
+    /// Refuses files, sibling databases and attached ones, except where a stored view reads them.
+    /// With [`Self::read_only`], that is fit for SQL from someone else.
+    #[must_use]
+    pub fn confined(mut self) -> Self {
+        Arc::make_mut(&mut self.session).catalog.is_confined = true;
+        self
+    }
+
+    /// Whether it refuses writes.
+    pub fn is_read_only(&self) -> bool {
+        self.session.is_read_only
+    }
+
+    /// Its memory limit and spill files, for a `SessionContext` of your own to share.
+    pub fn runtime(&self) -> Arc<RuntimeEnv> {
+        Arc::clone(self.settings.read().runtime_env())
+    }
+
     /// The name by which SQL knows it.
     pub fn name(&self) -> &str {
         self.session.catalog.name()
@@ -213,29 +251,30 @@ impl Database {
         Ok(self.session.catalog.create_database(name)?)
     }
 
-    /// Runs the statements of `sql` in order, stopping at the first error, and returns the rows of
-    /// the last.
-    pub async fn sql(&self, sql: &str) -> Result<Vec<RecordBatch>> {
-        let mut batches = Vec::new();
-        for statement in Statement::parse_all(sql) {
-            batches = match self.execute(&statement?).await? {
-                Output::Rows(rows) => rows.try_collect().await?,
-                Output::Done(_) => Vec::new(),
-            };
-        }
-        Ok(batches)
-    }
-
     /// Runs one statement. If it writes, it has committed by the time that this returns.
     pub async fn execute(&self, Statement { parsed, sql }: &Statement) -> Result<Output> {
+        // Its text may hold a password.
+        let sql = if let hindsql_sql::Statement::Attach { .. } = parsed { "ATTACH" } else { sql };
+        let span = tracing::info_span!(
+            "statement",
+            database = self.name(),
+            kind = sql.split_whitespace().next()
+        );
         let mut recording = Box::new(self.recording(sql));
-        let mut output = polled_with_room(self.run(parsed, &recording.meter)).await;
+        let mut output =
+            polled_with_room(self.run(parsed, &recording.meter)).instrument(span).await;
         match &mut output {
             Ok(Output::Rows(rows)) => rows.recording = Some(recording),
             Ok(Output::Done(rows)) => recording.record.written_rows = *rows,
             Err(error) => recording.record.error = Some(error.to_string()),
         }
         output
+    }
+
+    /// The columns of the rows that a statement would give, if any. It writes nothing.
+    pub async fn describe(&self, statement: &Statement) -> Result<Option<SchemaRef>> {
+        let execution = self.execution(&self.meter())?;
+        Ok(polled_with_room(execution.describe(statement.parsed.clone())).await?)
     }
 
     async fn run(&self, statement: &hindsql_sql::Statement, meter: &Arc<Meter>) -> Result<Output> {
@@ -269,7 +308,9 @@ impl Database {
         loop {
             let mut execution = self.execution(meter)?;
             match work(&mut execution).await {
-                Err(error) if StoreError::is_conflict(&error) => {}
+                Err(error) if StoreError::is_conflict(&error) => {
+                    tracing::debug!("lost a commit race")
+                }
                 Err(error)
                     if StoreError::is_missing_file(&error) && execution.was_swept().await => {}
                 outcome => {

@@ -24,6 +24,8 @@ pub enum ErrorKind {
     Resources,
     /// A table's files are damaged, or in a format that this release cannot read.
     Unreadable,
+    /// Its token was cancelled. A statement that was committing may have taken effect.
+    Cancelled,
     /// A bug in hindsql or DataFusion.
     Internal,
 }
@@ -85,6 +87,14 @@ impl Place {
 }
 
 impl Error {
+    pub(crate) fn cancelled() -> Self {
+        Self {
+            kind: ErrorKind::Cancelled,
+            message: "the statement was cancelled".to_owned(),
+            place: None,
+        }
+    }
+
     /// What can be done about it.
     pub fn kind(&self) -> ErrorKind {
         self.kind

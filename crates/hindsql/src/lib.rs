@@ -19,6 +19,7 @@
 //! # }
 //! ```
 
+mod builders;
 mod builds;
 mod catalog;
 mod database;
@@ -26,19 +27,27 @@ mod engine;
 mod error;
 mod inputs;
 mod memory;
+mod query;
+mod registered;
 mod report;
 mod session;
 mod stack;
 mod statements;
 mod system;
+mod value;
 
+pub use builders::{HardDeletes, Refresh, ReplacingBuilder, SnapshotBuilder, Strategy};
 pub use builds::{Built, ColumnType, Record, Relation};
 pub use database::{Database, Options, Output, Rows, Statement};
 pub use datafusion::arrow;
 pub use error::{Error, ErrorKind, Place, Result};
-pub use hindsql_snapshot::OPTIONS as SNAPSHOT_OPTIONS;
+pub use hindsql_snapshot::{Counts, OPTIONS as SNAPSHOT_OPTIONS};
 pub use hindsql_sql::{TableName, text};
 pub use hindsql_store::{Clock, IdSource, Kind, Storage};
 pub use inputs::Inputs;
+pub use query::Query;
 pub use stack::STACK_BYTES;
 pub use system::Progress;
+pub use tokio_util::sync::CancellationToken;
+pub use value::Value;
+pub use {chrono, datafusion};

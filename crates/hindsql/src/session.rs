@@ -1,10 +1,12 @@
 //! What the statements of one session share, apart from its settings.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::Inputs;
 use crate::catalog::Catalog;
@@ -21,6 +23,7 @@ pub(crate) struct Session {
     pub inputs: Arc<Mutex<Inputs>>,
     /// Where relative paths start, if not at the working directory.
     pub directory: Option<PathBuf>,
+    pub registered: Arc<RwLock<HashMap<String, Arc<dyn TableProvider>>>>,
     pub is_read_only: bool,
     pub patience: Patience,
 }
@@ -28,13 +31,20 @@ pub(crate) struct Session {
 impl Session {
     pub fn first(catalog: Catalog) -> Self {
         let (views, inputs, patience) = (Arc::default(), Arc::default(), Patience::None);
-        Self { catalog, views, inputs, directory: None, is_read_only: false, patience }
+        let (registered, directory, is_read_only) = Default::default();
+        Self { catalog, views, inputs, directory, registered, is_read_only, patience }
     }
 
-    /// Another, with no temporary tables and nothing read.
+    /// Another, with no temporary or registered tables and nothing read.
     pub fn another(&self) -> Self {
         let (catalog, inputs) = (self.catalog.for_new_session(), Arc::default());
-        Self { catalog, inputs, patience: Patience::Wait, ..self.clone() }
+        Self {
+            catalog,
+            inputs,
+            registered: Arc::default(),
+            patience: Patience::Wait,
+            ..self.clone()
+        }
     }
 
     pub fn directory(&self) -> Result<PathBuf> {

@@ -109,8 +109,10 @@ pub(super) fn show(session: &Session, arguments: &ShowArguments) -> Result<ExitC
                     Printing { format: Format::Table, most_rows: Some(usize::MAX) },
                 ))
             }
-            Form::Json => {
-                runtime.block_on(database.sql(&query)).map_err(Failure::from).and_then(|batches| {
+            Form::Json => runtime
+                .block_on(database.sql(&query).into_future())
+                .map_err(Failure::from)
+                .and_then(|batches| {
                     let mut rows = Vec::new();
                     for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
                         let mut text = String::new();
@@ -122,8 +124,7 @@ pub(super) fn show(session: &Session, arguments: &ShowArguments) -> Result<ExitC
                         [format!("{{\"node\":{},\"show\":[{}]}}", json!(name), rows.join(","))],
                     )
                     .map(drop)
-                })
-            }
+                }),
         };
         match shown {
             Err(error) if error.is::<hindsql::Error>() => {

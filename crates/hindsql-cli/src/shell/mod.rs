@@ -83,7 +83,10 @@ pub(crate) async fn run(database: Database, printing: Printing) -> Result<(), Fa
             Ok(_) | Err(ReadlineError::Eof) => return Ok(()),
             Err(cause) => return Err(cause.into()),
         };
-        editor.add_history_entry(typed.trim())?;
+        // A URL may hold a password.
+        if !(typed.contains("://") && typed.contains('@')) {
+            editor.add_history_entry(typed.trim())?;
+        }
         let _ = history.as_ref().map(|file| editor.append_history(file));
         match shell.script_for(&typed) {
             Ok(Some(script)) => shell.run(script).await?,

@@ -114,6 +114,7 @@ impl FileSet {
 
     /// The files that the patterns name; at least one for each. `catalog` is told of them.
     pub async fn expand(&self, directory: &Path, catalog: &dyn Catalog) -> Result<Vec<Found>> {
+        catalog.check_may_read_files()?;
         let mut all = Vec::new();
         for pattern in &self.patterns {
             let found = paths::expand(directory, pattern)?;

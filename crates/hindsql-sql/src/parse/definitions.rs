@@ -90,6 +90,25 @@ impl Script<'_> {
         Ok(Statement::Drop { kind, name, if_exists, cascade })
     }
 
+    pub(super) fn attach(&mut self) -> Result<Statement> {
+        let replaces = self.words(&["OR", "REPLACE"]);
+        self.word("DATABASE");
+        let existing = match self.words(&["IF", "NOT", "EXISTS"]) {
+            _ if replaces => Existing::Replace,
+            true => Existing::Keep,
+            false => Existing::Fail,
+        };
+        let url = self.parser.parse_literal_string()?;
+        self.expect_word("AS")?;
+        Ok(Statement::Attach { url, name: self.name()?, existing })
+    }
+
+    pub(super) fn detach(&mut self) -> Result<Statement> {
+        self.word("DATABASE");
+        let if_exists = self.words(&["IF", "EXISTS"]);
+        Ok(Statement::Detach { name: self.name()?, if_exists })
+    }
+
     fn object_kind(&mut self) -> Result<ObjectKind> {
         use ObjectKind::*;
         let kinds = [("TABLE", Table), ("VIEW", View), ("SNAPSHOT", Snapshot), ("SCHEMA", Schema)];

@@ -7,6 +7,7 @@ mod dialect;
 mod duckdb_forms;
 mod files;
 mod limits;
+mod parameters;
 mod snapshots;
 mod statement;
 pub(crate) mod syntax;
@@ -24,6 +25,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 use dialect::Hindsql;
 pub(crate) use files::describe_target;
 use hindsql_store::suggest;
+pub use parameters::{parameter_count, with_parameters};
 pub use statement::{
     Alteration, ColumnDefinition, Engine, Existing, Insert, Merge, ObjectKind, Placement,
     SourceQuery, Statement, TableDefinition, TableName, Target,
@@ -34,7 +36,7 @@ pub(crate) use types::{TypeNames, ZERO, timestamp};
 
 use crate::settings;
 
-const FIRST_WORDS: [&str; 29] = [
+const FIRST_WORDS: [&str; 31] = [
     "SELECT",
     "WITH",
     "FROM",
@@ -53,6 +55,8 @@ const FIRST_WORDS: [&str; 29] = [
     "RESTORE",
     "VACUUM",
     "CHECK",
+    "ATTACH",
+    "DETACH",
     "ANALYZE",
     "CHECKPOINT",
     "COPY",
@@ -67,11 +71,10 @@ const FIRST_WORDS: [&str; 29] = [
 ];
 
 /// DuckDB's statements that have no counterpart, and what to know instead.
-const REFUSED: [(&str, &str); 5] = [
-    ("ATTACH", "a session has one database, and reads other data as files"),
+const REFUSED: [(&str, &str); 4] = [
     ("COMMENT", "give a column its COMMENT in CREATE TABLE"),
     ("PRAGMA", "use SET for a setting, and DESCRIBE or information_schema for a table's columns"),
-    ("PREPARE", "write the values into the statement"),
+    ("PREPARE", "a program passes parameters with the statement"),
     ("USE", "name a table outside main as schema.table"),
 ];
 
@@ -148,6 +151,25 @@ impl<'a> Script<'a> {
         }
     }
 
+    /// The text between semicolons, without the comments around it.
+    pub fn split(mut self) -> Vec<&'a str> {
+        let (mut texts, mut current) = (Vec::new(), None);
+        loop {
+            let next = self.parser.next_token();
+            if !matches!(next.token, Token::SemiColon | Token::EOF) {
+                current =
+                    Some((current.map_or(next.span.start, |(start, _)| start), next.span.end));
+                continue;
+            }
+            if let Some((start, end)) = current.take() {
+                texts.push(&self.sql[self.offset(start)..self.offset(end)]);
+            }
+            if next.token == Token::EOF {
+                return texts;
+            }
+        }
+    }
+
     fn statement(&mut self) -> Result<Statement> {
         if self.parser.peek_keyword(K::WITH) {
             return self.after_with();
@@ -169,6 +191,8 @@ impl<'a> Script<'a> {
             "RESTORE" => self.restore(),
             "VACUUM" => self.vacuum(),
             "CHECK" => self.check(),
+            "ATTACH" => self.attach(),
+            "DETACH" => self.detach(),
             "ANALYZE" => self.analyze(),
             "CHECKPOINT" => self.checkpoint(),
             "FORCE" => self.expect_word("CHECKPOINT").and_then(|()| self.checkpoint()),

@@ -320,6 +320,15 @@ pub enum Statement {
         name: TableName,
         version: u64,
     },
+    Attach {
+        url: String,
+        name: String,
+        existing: Existing,
+    },
+    Detach {
+        name: String,
+        if_exists: bool,
+    },
     Check {
         name: TableName,
         version: Option<u64>,

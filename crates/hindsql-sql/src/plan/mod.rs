@@ -89,6 +89,9 @@ pub trait Catalog: Sync {
     /// The table, view or snapshot of this name.
     async fn table(&self, name: &TableName, reading: Reading) -> Result<Arc<dyn TableProvider>>;
 
+    /// Refuses if the query may read no file.
+    fn check_may_read_files(&self) -> Result<()>;
+
     /// Told of the files that `pattern` names in `directory`, before any is opened.
     async fn reads_files(
         &self,

@@ -64,6 +64,8 @@ pub(crate) struct Catalog {
     home: Arc<Root>,
     /// Temporary tables and views, in memory. They hide others of their names, except from a sibling.
     temporary: Option<Arc<Root>>,
+    /// Whether only `home` may be reached.
+    pub is_confined: bool,
 }
 
 pub(crate) fn is_temporary(table: &Table) -> bool {
@@ -95,7 +97,7 @@ impl Catalog {
     fn with_siblings(own: Arc<Root>, siblings: Option<Siblings>) -> Self {
         let (home, pins) = (Arc::clone(&own), Mutex::default());
         let shared = Arc::new(Shared { own, siblings, query_log: Arc::default(), pins });
-        Self { shared, home, temporary: None }.for_new_session()
+        Self { shared, home, temporary: None, is_confined: false }.for_new_session()
     }
 
     /// The same, with no temporary tables.
@@ -121,11 +123,24 @@ impl Catalog {
         &self.home.storage
     }
 
+    /// Refuses to reach `place`, which is outside the database, if the session is confined.
+    pub fn check_may_leave(&self, place: &dyn std::fmt::Display) -> Result<()> {
+        if self.is_confined {
+            return plan_err!(
+                "{place} cannot be used here, where only the tables and views of {} can",
+                self.name()
+            );
+        }
+        Ok(())
+    }
+
     /// The database of this name, if there is one.
     pub fn database(&self, name: &str) -> Result<Option<Arc<Root>>> {
         let known = [&self.home, &self.shared.own].into_iter().find(|r| same_name(name, &r.name));
         match (known, &self.shared.siblings) {
-            (None, Some(siblings)) => siblings.find(name),
+            (None, Some(siblings)) => self
+                .check_may_leave(&format_args!("the database {name}"))
+                .and_then(|()| siblings.find(name)),
             (known, _) => Ok(known.cloned()),
         }
     }
@@ -156,7 +171,12 @@ impl Catalog {
         }
         let home = self.root(database)?;
         let temporary = self.temporary.clone().filter(|_| Arc::ptr_eq(&home, &self.home));
-        Ok(Self { shared: Arc::clone(&self.shared), home, temporary })
+        Ok(Self {
+            shared: Arc::clone(&self.shared),
+            home,
+            temporary,
+            is_confined: self.is_confined,
+        })
     }
 
     /// `name` as a new one for the table `old`, which stays in its database unless that says otherwise.

@@ -20,12 +20,19 @@ const MAX_FOLDER_BYTES: usize = 255;
 const CONCURRENT_READS: usize = 16;
 pub(super) const PRIVATE_FOLDER: &str = "_hindsql";
 
-#[derive(Debug)]
 pub(crate) struct Root {
     pub name: String,
     pub storage: Storage,
+    /// Those that `ATTACH` was given in this process, by the URL that it stored.
+    pub passwords: Mutex<HashMap<String, String>>,
     /// Kept so that each table's log is read only as far as it has grown.
     tables: Mutex<HashMap<String, Table>>,
+}
+
+impl std::fmt::Debug for Root {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Root").field("name", &self.name).finish_non_exhaustive()
+    }
 }
 
 /// The folder for a name: in lower case, with anything that a path or a URL could misread as `~`
@@ -66,8 +73,9 @@ fn schema_marker(folder: Path) -> Path {
     folder.join(PRIVATE_FOLDER).join("schema.json")
 }
 
-fn note_path(name: &str) -> Result<Path> {
-    Ok(Path::parse(format!("{PRIVATE_FOLDER}/notes/{}", folder_name(name)?))?)
+/// Where a small document of this kind is.
+fn document(kind: &str, name: &str) -> Result<Path> {
+    Ok(Path::parse(format!("{PRIVATE_FOLDER}/{kind}/{}", folder_name(name)?))?)
 }
 
 /// What `table` holds now, if anything.
@@ -78,7 +86,12 @@ pub(super) async fn live_entry(table: Table) -> Result<Option<Entry>> {
 
 impl Root {
     pub(super) fn new(name: &str, storage: Storage) -> Arc<Self> {
-        Arc::new(Self { name: name.to_owned(), storage, tables: Mutex::default() })
+        Arc::new(Self {
+            name: name.to_owned(),
+            storage,
+            passwords: Mutex::default(),
+            tables: Mutex::default(),
+        })
     }
 
     /// The folder of `schema.table`, which need not hold anything.
@@ -173,6 +186,9 @@ impl Root {
         if self.has_schema(schema).await? {
             return Ok(());
         }
+        if self.attachment(schema).await?.is_some() {
+            return plan_err!("{schema} is an attached database, whose tables can only be queried");
+        }
         let schemas = self.schemas().await?;
         let hint = hindsql_store::suggest(schema, schemas.iter().map(String::as_str));
         plan_err!("there is no schema {schema} (CREATE SCHEMA makes one); {hint}")
@@ -196,12 +212,26 @@ impl Root {
         Ok(self.storage.store.delete(&schema_marker(schema_folder(schema)?)).await?)
     }
 
+    /// The URL that is attached under this name.
+    pub async fn attachment(&self, name: &str) -> Result<Option<String>> {
+        let url = self.read(&document("attached", name)?).await?;
+        Ok(url.map(|url| String::from_utf8_lossy(&url).into_owned()))
+    }
+
+    pub async fn set_attachment(&self, name: &str, url: Option<String>) -> Result<()> {
+        let (store, path) = (&self.storage.store, document("attached", name)?);
+        match url {
+            Some(url) => Ok(store.put(&path, url.into()).await.map(drop)?),
+            None => Ok(store.delete(&path).await?),
+        }
+    }
+
     pub async fn note(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.read(&note_path(name)?).await
+        self.read(&document("notes", name)?).await
     }
 
     pub async fn set_note(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
-        self.storage.store.put(&note_path(name)?, bytes.into()).await?;
+        self.storage.store.put(&document("notes", name)?, bytes.into()).await?;
         Ok(())
     }
 }

@@ -43,6 +43,9 @@ impl Execution {
         let root = self.database_of_schema(name)?;
         if !root.has_schema(&name.table).await? {
             self.owner.check_writable(name)?;
+            if root.attachment(&name.table).await?.is_some() {
+                return plan_err!("{name} is the name of an attached database; choose another");
+            }
             if root.create_schema(&name.table).await? {
                 return Ok(());
             }

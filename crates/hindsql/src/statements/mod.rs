@@ -4,6 +4,7 @@
 //! commit loses a race, it is thrown away and the statement starts again.
 
 mod alter;
+mod attachments;
 mod builds;
 mod check;
 mod definitions;
@@ -139,6 +140,11 @@ impl Execution {
 
     /// The latest version of `name`, which is about to be written. The statement reads that too.
     async fn target(&self, name: &TableName) -> Result<Entry> {
+        if self.owner.registered(name).is_some() {
+            return plan_err!(
+                "{name} is registered, and can only be read; a stored table of that name is main.{name}"
+            );
+        }
         let entry = self.catalog().get(name).await?;
         self.will_write(name, &entry.table, Some(&entry.state))?;
         self.relations.fix(&entry);
@@ -209,6 +215,10 @@ impl Execution {
             Statement::Vacuum { name, hours, purges } => {
                 self.vacuum(name.as_ref(), hours, purges).await.map(done)
             }
+            Statement::Attach { url, name, existing } => {
+                self.attach(&url, &name, existing).await.map(done)
+            }
+            Statement::Detach { name, if_exists } => self.detach(&name, if_exists).await.map(done),
             Statement::Check { name, version } => self.check(&name, version).await.map(one_batch),
             Statement::CreateSnapshot {
                 name,
@@ -232,6 +242,7 @@ impl Execution {
             }
             Statement::Copy { query, path, options } => {
                 self.owner.check_writable(&path)?;
+                self.catalog().check_may_leave(&"a file")?;
                 let rows = self.stream(&self.front_end().query(query).await?, None).await?;
                 copy_to(rows, (&self.directory, &path), &options, self.session().task_ctx())
                     .await
@@ -258,6 +269,30 @@ impl Execution {
                 Work::Nothing => Ok(Output::Done(0)),
             },
         }
+    }
+
+    pub async fn describe(&self, statement: Statement) -> Result<Option<SchemaRef>> {
+        let rows = match statement {
+            Statement::Query(_) | Statement::RefreshSnapshot { .. } => {
+                match self.plan(statement).await? {
+                    Work::Query(plan) | Work::Write { plan, .. } => {
+                        return Ok(Some(Arc::clone(plan.schema().inner())));
+                    }
+                    Work::Nothing => return Ok(None),
+                }
+            }
+            Statement::Explain { .. } => return Ok(Some(LogicalPlan::explain_schema())),
+            Statement::CreateSnapshot { history: Some(_), .. } => {
+                return plan_err!(
+                    "the columns that HISTORY FROM returns are known only once it has run; do not prepare it"
+                );
+            }
+            Statement::ShowTables | Statement::DescribeHistory(_) | Statement::Check { .. } => {
+                self.run(statement).await?
+            }
+            _ => return Ok(None),
+        };
+        Ok(if let Output::Rows(rows) = rows { Some(rows.schema()) } else { None })
     }
 
     async fn plan(&self, statement: Statement) -> Result<Work> {

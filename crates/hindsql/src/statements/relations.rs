@@ -22,7 +22,8 @@ use hindsql_store::tasks::spawn;
 use hindsql_store::{Kind, SourceFile, StoredQuery, Table, TableScan, TableState};
 use parking_lot::Mutex;
 
-use super::views::{Planned, Source, ViewPlans};
+use super::attachments::Connections;
+use super::views::{Planned, Source};
 use crate::catalog::{Address, Catalog, DEFAULT_SCHEMA, Entry, is_temporary};
 use crate::inputs::Patience;
 use crate::session::Session;
@@ -35,7 +36,8 @@ const MAX_VIEW_DEPTH: usize = 100;
 pub(super) struct Relations {
     catalog: Catalog,
     session: Arc<SessionState>,
-    plans: Arc<ViewPlans>,
+    owner: Arc<Session>,
+    attached: Arc<Connections>,
     pub patience: Patience,
     /// Each table as the statement first saw it; `None` if there was none.
     seen: Arc<Mutex<HashMap<Table, Option<Arc<TableState>>>>>,
@@ -54,6 +56,8 @@ pub(super) struct Reads {
     pub inputs: Inputs,
     pub tables: HashMap<Table, Arc<TableState>>,
     files: Vec<SourceFile>,
+    /// The name of one that the program registered.
+    registered: Option<String>,
     /// How deep the views among them are nested.
     depth: usize,
 }
@@ -63,16 +67,18 @@ impl Reads {
         self.inputs.merge(&view.inputs);
         self.tables.extend(view.tables.clone());
         self.files.extend_from_slice(&view.files);
+        self.registered = self.registered.take().or(view.registered.clone());
         self.depth = self.depth.max(view.depth + 1);
     }
 }
 
 impl Relations {
-    pub fn new(owner: &Session, session: SessionState) -> Self {
+    pub fn new(owner: &Arc<Session>, session: SessionState) -> Self {
         Self {
             catalog: owner.catalog.clone(),
             session: Arc::new(session),
-            plans: Arc::clone(&owner.views),
+            owner: Arc::clone(owner),
+            attached: Arc::default(),
             patience: owner.patience,
             seen: Arc::default(),
             reads: Arc::default(),
@@ -138,6 +144,20 @@ impl Relations {
         Ok((address, Entry { table, state }))
     }
 
+    /// The `rows` of a table that has no versions.
+    fn outside(
+        &self,
+        name: &TableName,
+        reading: Reading,
+        rows: Arc<dyn TableProvider>,
+    ) -> Result<Arc<dyn TableProvider>> {
+        if reading != Reading::plain(reading.is_final) {
+            return plan_err!("{name} has only its present state");
+        }
+        self.reads_unknown(format!("it reads {name}, which is not stored here"));
+        Ok(rows)
+    }
+
     pub fn reads_unknown(&self, reason: String) {
         self.reads.lock().inputs.add_unknown(reason);
     }
@@ -180,7 +200,10 @@ impl Relations {
     /// The name of a temporary table or view that a query planned so far reads.
     pub fn temporary_read(&self) -> Option<String> {
         let read = self.read().into_iter();
-        read.filter(|entry| is_temporary(&entry.table)).map(|entry| entry.state.name.clone()).min()
+        read.filter(|entry| is_temporary(&entry.table))
+            .map(|entry| entry.state.name.clone())
+            .min()
+            .or(self.reads.lock().registered.clone())
     }
 
     fn front_end<'a>(&'a self, directory: &'a Path) -> FrontEnd<'a> {
@@ -210,7 +233,7 @@ impl Relations {
         }
         let (schema, settings) = (view.schema.clone(), answer_settings(&self.session));
         let source = Source { query, schema, settings, is_final: self.is_final };
-        if let Some(known) = self.plans.get(&view.table, &source)
+        if let Some(known) = self.owner.views.get(&view.table, &source)
             && inner.would_read(&known.reads).await?
         {
             self.reads.lock().add_view(&known.reads);
@@ -225,7 +248,7 @@ impl Relations {
         let reads = std::mem::take(&mut *reads.lock());
         self.reads.lock().add_view(&reads);
         let plan = plan?;
-        self.plans.offer(&view.table, Planned { source, plan: plan.clone(), reads });
+        self.owner.views.offer(&view.table, Planned { source, plan: plan.clone(), reads });
         Ok(plan)
     }
 
@@ -256,7 +279,21 @@ impl hindsql_sql::Catalog for Relations {
             let rows = system::table(&catalog, schema, &name.table).await?;
             return Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?));
         }
-        let (address, Entry { table, mut state }) = self.input(name).await?;
+        // A stored view looks at home first, as it does for a temporary table's name.
+        if let Some(rows) = self.owner.registered(name)
+            && (self.home.is_none() || self.input(name).await.is_err())
+        {
+            self.reads.lock().registered = Some(name.table.clone());
+            return self.outside(name, reading, rows);
+        }
+        let stored = self.input(name).await;
+        if stored.is_err()
+            && !self.catalog.is_confined
+            && let Some(rows) = self.attached.table(&self.catalog, name).await?
+        {
+            return self.outside(name, reading, rows);
+        }
+        let (address, Entry { table, mut state }) = stored?;
         if let Some(version) = reading.version {
             if state.kind == Kind::View {
                 return plan_err!("VERSION AS OF needs a table, and {name} is a view");
@@ -295,7 +332,9 @@ impl hindsql_sql::Catalog for Relations {
                         cause
                     }
                 };
-                let reader = Self { is_final: reading.is_final, ..self.clone() };
+                let mut reader = Self { is_final: reading.is_final, ..self.clone() };
+                // Whoever stored it was allowed what it reads.
+                reader.catalog.is_confined &= is_temporary(&table);
                 reader.plan_view(&address, query).await.map_err(outermost)?
             }
             (Kind::Replacing, None) if !reading.is_final => {
@@ -309,6 +348,10 @@ impl hindsql_sql::Catalog for Relations {
             }
         };
         Ok(Arc::new(ViewTable::new(plan, None)))
+    }
+
+    fn check_may_read_files(&self) -> Result<()> {
+        self.catalog.check_may_leave(&"a file")
     }
 
     async fn reads_files(&self, directory: &Path, pattern: &str, paths: Vec<SourceFile>) {

@@ -18,6 +18,7 @@ mod files;
 mod fuzz;
 mod golden;
 mod inputs;
+mod library;
 mod plans;
 mod racing;
 mod replacing;
