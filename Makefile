@@ -57,7 +57,8 @@ lint-python: $(INTEROP)/ready
 	$(INTEROP)/bin/mypy --cache-dir $(TARGET)/mypy bench crates/hindsql-python/hindsql.pyi
 
 bench: $(PEERS)/ready
-	cargo build --locked --release
+	cargo build --locked --release --bins --examples
+	$(PEERS)/bin/uv pip install --quiet --reinstall --python $(PEERS)/bin/python crates/hindsql-python
 	$(BENCH) bench/snapshot.py $(BENCH_FLAGS) --peers duckdb,delta-rs,dbt
 	$(BENCH) bench/snapshot.py $(BENCH_FLAGS) --peers duckdb,delta-rs --strategy check
 	$(BENCH) bench/snapshot.py $(BENCH_FLAGS) --peers duckdb,delta-rs --key uuid
@@ -71,6 +72,7 @@ bench: $(PEERS)/ready
 	$(BENCH) bench/replacing.py $(BENCH_FLAGS) --shape wide --rows 2000000 --batch-rows 10000
 	$(BENCH) bench/replacing_stream.py $(BENCH_FLAGS)
 	$(BENCH) bench/scale.py $(BENCH_FLAGS)
+	$(BENCH) bench/interfaces.py $(BENCH_FLAGS)
 	$(BENCH) bench/queries.py $(BENCH_FLAGS)
 	$(BENCH) bench/project.py $(BENCH_FLAGS) --build
 	$(BENCH) bench/project.py $(BENCH_FLAGS) --build --alone --models 20000

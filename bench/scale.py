@@ -13,7 +13,7 @@ from pathlib import Path
 
 import duckdb
 
-from common import arguments, fresh
+from common import arguments, fresh, relation
 from replacing import SHAPES, make_batches, quoted
 from snapshot import make_extract
 
@@ -27,8 +27,12 @@ def snapshot_jobs(work: Path, rows: int, seed: int) -> Iterator[Job]:
         if not extract.exists():
             make_extract(extract, rows, day, "uuid", seed, by_stride=True)
     options = "unique_key = 'id', strategy = 'timestamp', updated_at = 'updated_at', hard_deletes = 'invalidate'"
-    yield "first load", f"CREATE SNAPSHOT s WITH ({options}) AS FROM {quoted(days[0])}; SELECT count(*) FROM s", f"{rows}"
-    live = duckdb.sql(f"SELECT count(*) FROM {quoted(days[1])}").fetchall()[0][0]
+    yield (
+        "first load",
+        f"CREATE SNAPSHOT s WITH ({options}) AS FROM {quoted(days[0])}; SELECT count(*) FROM s",
+        f"{rows}",
+    )
+    live = relation(duckdb.sql(f"SELECT count(*) FROM {quoted(days[1])}")).fetchall()[0][0]
     count = "SELECT count(*) FROM s WHERE dbt_valid_to IS NULL"
     yield "refresh", f"REFRESH SNAPSHOT s FROM (FROM {quoted(days[1])}); {count}", f"{live}"
 
@@ -53,7 +57,10 @@ def measured(command: list[str], expected: str) -> tuple[float, float]:
 
 
 def main() -> None:
-    kinds: dict[str, Callable[[Path, int, int], Iterator[Job]]] = {"snapshot": snapshot_jobs, "replacing": replacing_jobs}
+    kinds: dict[str, Callable[[Path, int, int], Iterator[Job]]] = {
+        "snapshot": snapshot_jobs,
+        "replacing": replacing_jobs,
+    }
     parser = arguments(__doc__, rows=100_000_000)
     parser.add_argument("--memory-limit", default="2GB")
     parser.add_argument("--kinds", default=",".join(kinds))

@@ -52,7 +52,9 @@ def minio(tmp_path_factory):
     probe = [os.environ["HINDSQL"], "sql", "--db", "s3://lake/ready", "-c", "SHOW TABLES"]
     with subprocess.Popen(command, env=os.environ | settings | {"HOME": str(folder)}) as server:
         try:
-            wait_for(lambda: not subprocess.run(probe, env=environment, capture_output=True, check=False).returncode, "minio")
+            wait_for(
+                lambda: not subprocess.run(probe, env=environment, capture_output=True, check=False).returncode, "minio"
+            )
             yield environment, folder / "data"
         finally:
             server.kill()
@@ -60,7 +62,9 @@ def minio(tmp_path_factory):
 
 def program(name):
     """Debian keeps servers off the PATH."""
-    found = shutil.which(name) or max([*glob.glob(f"/usr/lib/postgresql/*/bin/{name}"), *glob.glob(f"/usr/sbin/{name}")], default=None)
+    found = shutil.which(name) or max(
+        [*glob.glob(f"/usr/lib/postgresql/*/bin/{name}"), *glob.glob(f"/usr/sbin/{name}")], default=None
+    )
     assert found, f"{name} is not installed; docs/operations.md says how to get it"
     return found
 
@@ -79,9 +83,15 @@ def certificate(folder):
     """An authority, and a certificate of its for 127.0.0.1 with its key."""
     authority, signed, key = folder / "ca.pem", folder / "cert.pem", folder / "key.pem"
     new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
-    subprocess.run([*new, "-subj", "/CN=test", "-keyout", folder / "ca.key", "-out", authority], check=True, capture_output=True)
+    subprocess.run(
+        [*new, "-subj", "/CN=test", "-keyout", folder / "ca.key", "-out", authority], check=True, capture_output=True
+    )
     leaf = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE", "-subj", "/CN=server"]
-    subprocess.run([*new, *leaf, "-CA", authority, "-CAkey", folder / "ca.key", "-keyout", key, "-out", signed], check=True, capture_output=True)
+    subprocess.run(
+        [*new, *leaf, "-CA", authority, "-CAkey", folder / "ca.key", "-keyout", key, "-out", signed],
+        check=True,
+        capture_output=True,
+    )
     os.chown(key, folder.stat().st_uid, -1)
     return authority, signed, key
 
@@ -95,7 +105,9 @@ class Source:
     authority: Path
 
     def attempt(self, sql):
-        return subprocess.run([*self.client, sql], env=os.environ | {"PGPASSWORD": SECRET}, capture_output=True, text=True, check=False)
+        return subprocess.run(
+            [*self.client, sql], env=os.environ | {"PGPASSWORD": SECRET}, capture_output=True, text=True, check=False
+        )
 
     def run(self, sql):
         done = self.attempt(sql)
@@ -118,11 +130,40 @@ def postgres():
     with server_folder() as (folder, how):
         port, (authority, signed, key) = free_port(), certificate(folder)
         (folder / "password").write_text(SECRET)
-        subprocess.run([program("initdb"), "-D", "data", "-U", "reader", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "--no-sync"], **how, check=True)
-        settings = ["listen_addresses=127.0.0.1", "fsync=off", "TimeZone=Asia/Tokyo", "DateStyle=German", "ssl=on", f"ssl_cert_file={signed}", f"ssl_key_file={key}"]
+        subprocess.run(
+            [
+                program("initdb"),
+                "-D",
+                "data",
+                "-U",
+                "reader",
+                "--pwfile=password",
+                "-A",
+                "scram-sha-256",
+                "-E",
+                "UTF8",
+                "--no-locale",
+                "--no-sync",
+            ],
+            **how,
+            check=True,
+        )
+        settings = [
+            "listen_addresses=127.0.0.1",
+            "fsync=off",
+            "TimeZone=Asia/Tokyo",
+            "DateStyle=German",
+            "ssl=on",
+            f"ssl_cert_file={signed}",
+            f"ssl_key_file={key}",
+        ]
         url = f"postgres://reader@127.0.0.1:{port}/postgres"
         source = Source(url, ["psql", url, "-XAt", "-c"], authority)
-        with running([program("postgres"), "-D", "data", "-p", str(port), "-k", "", *(f"--{each}" for each in settings)], how, source):
+        with running(
+            [program("postgres"), "-D", "data", "-p", str(port), "-k", "", *(f"--{each}" for each in settings)],
+            how,
+            source,
+        ):
             yield source
 
 
@@ -132,9 +173,29 @@ def mariadb():
         port, (authority, signed, key) = free_port(), certificate(folder)
         own = ["--no-defaults", f"--datadir={folder}/data"]
         subprocess.run([program("mariadb-install-db"), *own, "--skip-test-db"], **how, check=True)
-        (folder / "init.sql").write_text(f"CREATE DATABASE shop CHARACTER SET utf8mb4;\nGRANT ALL ON *.* TO reader@'127.0.0.1' IDENTIFIED BY '{SECRET}';\n")
-        settings = [f"port={port}", "bind-address=127.0.0.1", f"socket={folder}/socket", f"init-file={folder}/init.sql", "default-time-zone=+09:00", f"ssl-cert={signed}", f"ssl-key={key}"]
-        client = ["mariadb", "--no-defaults", "--default-character-set=utf8mb4", "-h127.0.0.1", f"-P{port}", "-ureader", f"-p{SECRET}", "shop", "-Ne"]
+        (folder / "init.sql").write_text(
+            f"CREATE DATABASE shop CHARACTER SET utf8mb4;\nGRANT ALL ON *.* TO reader@'127.0.0.1' IDENTIFIED BY '{SECRET}';\n"
+        )
+        settings = [
+            f"port={port}",
+            "bind-address=127.0.0.1",
+            f"socket={folder}/socket",
+            f"init-file={folder}/init.sql",
+            "default-time-zone=+09:00",
+            f"ssl-cert={signed}",
+            f"ssl-key={key}",
+        ]
+        client = [
+            "mariadb",
+            "--no-defaults",
+            "--default-character-set=utf8mb4",
+            "-h127.0.0.1",
+            f"-P{port}",
+            "-ureader",
+            f"-p{SECRET}",
+            "shop",
+            "-Ne",
+        ]
         source = Source(f"mysql://reader@127.0.0.1:{port}/shop", client, authority)
         with running([program("mariadbd"), *own, *(f"--{each}" for each in settings)], how, source):
             yield source

@@ -11,7 +11,9 @@ import hindsql
 import pytest
 from conftest import SECRET
 
-SNAPSHOT = "CREATE SNAPSHOT s WITH (unique_key = 'id', strategy = 'check', check_cols = 'all', hard_deletes = 'invalidate') AS"
+SNAPSHOT = (
+    "CREATE SNAPSHOT s WITH (unique_key = 'id', strategy = 'check', check_cols = 'all', hard_deletes = 'invalidate') AS"
+)
 
 
 @pytest.fixture(params=["postgres", "mariadb"])
@@ -76,6 +78,9 @@ def test_postgres_types(postgres, attach):
         assert len(db.sql(f'FROM shop."Odd ""Name" WHERE "{name}" = ?', [value])) == 1, name
     assert db.sql("""SELECT doc->>'$.a[0]' FROM shop."Odd ""Name" """).fetchall() == [("1",)]
 
+    postgres.run("CREATE TABLE hosts AS SELECT '10.0.0.1'::inet AS ip")
+    assert db.sql("FROM shop.hosts WHERE ip = '10.0.0.1'").fetchall() == [("10.0.0.1",)]
+
     postgres.run("CREATE TABLE endless AS SELECT 'infinity'::timestamp AS ends")
     with pytest.raises(hindsql.InvalidError, match="column ends"):
         db.sql("FROM shop.endless")
@@ -96,10 +101,14 @@ def test_mysql_types(mariadb, attach):
     assert db.sql('CREATE TABLE copy AS FROM shop."a`b"; FROM copy').fetchall() == [expected]
     for name, value in zip(db.sql("FROM copy").columns, expected, strict=True):
         assert len(db.sql(f'FROM shop."a`b" WHERE "{name}" = ?', [value])) == 1, name
+    mariadb.run("CREATE TABLE years (y YEAR); INSERT INTO years VALUES (2026), (1999)")
+    assert len(db.sql("FROM shop.years WHERE y > 50")) == 2
 
 
 def test_filters_are_sent_and_mean_what_they_do_here(source, attach):
-    source.run("CREATE TABLE words (id INT, w VARCHAR(9)); INSERT INTO words VALUES (1, 'a'), (2, 'A'), (3, 'a '), (4, 'it''s'), (5, NULL)")
+    source.run(
+        "CREATE TABLE words (id INT, w VARCHAR(9)); INSERT INTO words VALUES (1, 'a'), (2, 'A'), (3, 'a '), (4, 'it''s'), (5, NULL)"
+    )
     sent = []
     with relay(source.url, lambda data, is_answer: not is_answer and sent.append(data)) as url:
         db = attach(url)
@@ -139,9 +148,9 @@ def test_a_connection_lost_midway_commits_nothing(source, attach):
     db.sql(f"{SNAPSHOT} FROM shop.big")
     source.run("DELETE FROM big WHERE id = 7")
     received = []
-    with relay(source.url, lambda data, is_answer: received.append(len(data)) or sum(received) > 2_000_000) as url:
-        with pytest.raises(hindsql.ResourceError, match="big"):
-            attach(url).sql("REFRESH SNAPSHOT s")
+    cut = relay(source.url, lambda data, is_answer: received.append(len(data)) or sum(received) > 2_000_000)
+    with cut as url, pytest.raises(hindsql.ResourceError, match="big"):
+        attach(url).sql("REFRESH SNAPSHOT s")
     assert len(db.sql("DESCRIBE HISTORY s")) == 1
     assert attach(source.url).sql("REFRESH SNAPSHOT s").fetchall() == [(0, 0, 1, 49_999)]
 

@@ -44,7 +44,13 @@ def test_other_parameters():
 def test_frames_go_in_and_out():
     db = hindsql.connect()
     rows = {"id": [1, 2], "kind": ["a", None], "at": [dt.datetime(2026, 1, 1, tzinfo=dt.UTC)] * 2}
-    frames = [pl.DataFrame(rows), pl.DataFrame(rows).cast({"kind": pl.Categorical}), pd.DataFrame(rows), pd.DataFrame(rows).astype({"kind": "category"}), pa.table(rows)]
+    frames = [
+        pl.DataFrame(rows),
+        pl.DataFrame(rows).cast({"kind": pl.Categorical}),
+        pd.DataFrame(rows),
+        pd.DataFrame(rows).astype({"kind": "category"}),
+        pa.table(rows),
+    ]
     db.register("frame", frames[0])
     db.sql("CREATE SNAPSHOT s WITH (unique_key = 'id', strategy = 'check', check_cols = 'all') AS FROM frame")
     for frame in frames:
@@ -55,6 +61,8 @@ def test_frames_go_in_and_out():
         assert list(result.to_pandas()["id"]) == [1, 2]
     assert db.sql("FROM frame WHERE false").to_polars().columns == list(rows)
     assert db.sql("CREATE TABLE t AS FROM frame").rows_written == 2
+    db.register("frame", pl.DataFrame({"id": [1], "kind": [None]}))
+    assert db.sql("SELECT id, coalesce(kind, 'none') FROM frame").fetchall() == [(1, "none")]
     with pytest.raises(TypeError, match="not list"):
         db.register("frame", [1])
 
@@ -66,9 +74,16 @@ def test_nothing_is_copied():
 
 
 def test_the_manuals_example_needs_no_pyarrow(tmp_path):
-    example = re.search(r"```python\n(.*?)```", (Path(__file__).parent.parent / "docs/library.md").read_text(), re.DOTALL)[1]
+    example = re.search(
+        r"```python\n(.*?)```", (Path(__file__).parent.parent / "docs/library.md").read_text(), re.DOTALL
+    )[1]
     program = f"import sys; sys.modules['pyarrow'] = None\n{example}"
-    assert "team" in subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert (
+        "team"
+        in subprocess.run(
+            [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True
+        ).stdout
+    )
 
 
 def test_a_notebook_is_shown_text():
@@ -79,6 +94,8 @@ def test_a_notebook_is_shown_text():
 def test_errors_have_kinds(tmp_path):
     with pytest.raises(hindsql.InvalidError, match="no function uper"):
         hindsql.connect().sql("SELECT uper('a')")
+    with pytest.raises(FileNotFoundError):
+        hindsql.connect(tmp_path / "absent", read_only=True)
     with pytest.raises(hindsql.ReadOnlyError):
         hindsql.connect(tmp_path, read_only=True).sql("CREATE TABLE t (n INT)")
 

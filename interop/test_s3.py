@@ -161,3 +161,5 @@ def test_credentials_reach_no_message(careless):
     ]:
         error = hindsql(careless[0], "sql", "--db", db, "-c", text).stderr
         assert cause in error and "test-" not in error, error
+    error = hindsql(careless[0] | {"AWS_SESSION_TOKEN": "test-token\r"}, "sql", "-c", "FROM 's3://lake/a.csv'").stderr
+    assert "AWS_SESSION_TOKEN holds" in error and "test-" not in error

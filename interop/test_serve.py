@@ -21,7 +21,10 @@ def serve_command(folder, *flags):
 
 @contextlib.contextmanager
 def serving(folder, *flags):
-    command, environment = serve_command(folder, "--listen", "127.0.0.1:0", *flags), os.environ | {"HINDSQL_SERVE_PASSWORD": SECRET}
+    command, environment = (
+        serve_command(folder, "--listen", "127.0.0.1:0", *flags),
+        os.environ | {"HINDSQL_SERVE_PASSWORD": SECRET},
+    )
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
         try:
             yield f"host=127.0.0.1 port={int(server.stderr.readline().rsplit(':', 1)[1])} user=bi password={SECRET} dbname=shop"
@@ -56,6 +59,8 @@ def test_psql(address):
     assert "status|text" in psql(r"\d orders")
     assert psql("SELECT 1; FROM order_s; SELECT 2") == "1\nERROR:  there is no table order_s; did you mean orders?\n"
     assert psql("select version()").startswith("PostgreSQL 16")
+    assert psql("select current_setting('server_version'), current_user is not null") == "16.0|t\n"
+    assert psql("select 1 as pg_class from rates") == "1\n"
 
 
 VALUES = [
@@ -70,9 +75,15 @@ def test_psycopg_gets_back_its_parameters(address, binary):
     mark, key = "%b" if binary else "%t", uuid.UUID(int=255)
     with psycopg.connect(address) as client:
         for value, expected in [*zip(VALUES, VALUES, strict=True), (key, str(key) if binary else key.hex)]:
-            assert client.execute(f"SELECT {mark} AS v", [value], binary=binary, prepare=True).fetchall() == [(expected,)]
+            assert client.execute(f"SELECT {mark} AS v", [value], binary=binary, prepare=True).fetchall() == [
+                (expected,)
+            ]
         sql = f"SELECT status FROM orders WHERE id = ANY({mark}) AND ver > {mark} LIMIT {mark}"
         assert client.execute(sql, [[1, 2], 1, 5], binary=binary).fetchall() == [("paid",)]
+        sql = f"SELECT id FROM orders WHERE status = ANY({mark})"
+        assert client.execute(sql, [["paid", "a,b"]], binary=binary).fetchall() == [(1,)]
+        with pytest.raises(psycopg.errors.UndefinedTable):
+            client.execute("FROM nowhere")
 
 
 def test_it_is_read_only_and_names_no_file(address, shop):
@@ -109,8 +120,13 @@ def test_a_query_can_be_cancelled(address):
 
 
 def test_it_does_not_start_unguarded(shop):
-    for flags, password, cause in [([], {}, "HINDSQL_SERVE_PASSWORD"), (["--listen", "0.0.0.0:0"], {"HINDSQL_SERVE_PASSWORD": SECRET}, "needs TLS")]:
-        done = subprocess.run(serve_command(shop, *flags), env=password, capture_output=True, text=True, check=False, timeout=60)
+    for flags, password, cause in [
+        ([], {}, "HINDSQL_SERVE_PASSWORD"),
+        (["--listen", "0.0.0.0:0"], {"HINDSQL_SERVE_PASSWORD": SECRET}, "needs TLS"),
+    ]:
+        done = subprocess.run(
+            serve_command(shop, *flags), env=password, capture_output=True, text=True, check=False, timeout=60
+        )
         assert done.returncode == 1 and cause in done.stderr
 
 
@@ -125,7 +141,9 @@ def test_with_a_certificate_only_tls_is_taken(shop, tmp_path):
 
 def test_fifty_clients_beside_a_writer_each_see_whole_commits(tmp_path):
     db, is_done, all_in = hindsql.connect(tmp_path), threading.Event(), threading.Barrier(50)
-    db.sql("CREATE TABLE t ENGINE = ReplacingMergeTree(ver) ORDER BY id AS SELECT range AS id, 0 AS ver FROM range(100)")
+    db.sql(
+        "CREATE TABLE t ENGINE = ReplacingMergeTree(ver) ORDER BY id AS SELECT range AS id, 0 AS ver FROM range(100)"
+    )
 
     def write():
         while not is_done.is_set():
@@ -134,7 +152,10 @@ def test_fifty_clients_beside_a_writer_each_see_whole_commits(tmp_path):
     def read(_):
         with psycopg.connect(address) as client:
             all_in.wait(120)
-            return [client.execute("SELECT count(*), min(ver), max(ver) FROM t WHERE id >= %s", [0]).fetchone() for _ in range(4)]
+            return [
+                client.execute("SELECT count(*), min(ver), max(ver) FROM t WHERE id >= %s", [0]).fetchone()
+                for _ in range(4)
+            ]
 
     with serving(tmp_path) as address, ThreadPoolExecutor(51) as pool:
         writer = pool.submit(write)

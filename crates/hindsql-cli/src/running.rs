@@ -109,8 +109,10 @@ pub(crate) fn report(error: &Failure, script: &str) {
         return;
     };
     let Some(line) = script.lines().nth(place.line - 1) else { return };
-    let characters: Vec<_> =
-        line.chars().map(|each| if each.is_control() { ' ' } else { each }).collect();
+    let characters: Vec<_> = hindsql::hide_passwords(line)
+        .chars()
+        .map(|each| if each.is_control() { ' ' } else { each })
+        .collect();
     let [start, end] =
         [place.column - 1, place.column - 1 + place.length].map(|at| at.min(characters.len()));
     let (first, last) =

@@ -56,7 +56,9 @@ fn column(name: String, declared: &str) -> Column {
     let whole = |signed, unsigned| if declared.contains("unsigned") { unsigned } else { signed };
     let (data_type, sql) = match declared.split(['(', ' ']).next().unwrap_or_default() {
         "tinyint" => (whole(Int8, UInt8), own),
-        "smallint" | "year" => (whole(Int16, UInt16), own),
+        "smallint" => (whole(Int16, UInt16), own),
+        // Compared as it is, 26 would mean 2026.
+        "year" => (Int16, format!("({own} + 0)")),
         "mediumint" | "int" => (whole(Int32, UInt32), own),
         "bigint" => (whole(Int64, UInt64), own),
         "bit" => (UInt64, format!("({own} + 0)")),

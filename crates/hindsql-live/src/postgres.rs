@@ -86,6 +86,10 @@ fn column(name: String, sql: String, declared: &str) -> Column {
                 sql: format!("encode({sql}, 'hex')"),
             };
         }
+        // Its cast to text would add a mask.
+        Some("inet") => {
+            return Column { name, data_type: DataType::Utf8View, sql: format!("abbrev({sql})") };
+        }
         _ => None,
     };
     match data_type {

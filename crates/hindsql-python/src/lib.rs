@@ -1,6 +1,7 @@
 //! The Python package. It only converts: `hindsql.pyi` describes it, and `interop/` tests it.
 
 mod errors;
+mod frames;
 mod parameters;
 mod result;
 mod values;
@@ -14,9 +15,8 @@ use std::process::ExitCode;
 use errors::raised;
 use futures::TryStreamExt;
 use hindsql::{Options, Output};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyFileNotFoundError, PyValueError};
 use pyo3::prelude::*;
-use pyo3_arrow::PyTable;
 use result::Answer;
 
 #[global_allocator]
@@ -47,13 +47,7 @@ impl Database {
 
     /// Lets queries read `frame` as `name`, without copying it, in place of any earlier one.
     fn register(&self, name: &str, frame: &Bound<PyAny>) -> PyResult<()> {
-        if !frame.hasattr("__arrow_c_stream__")? {
-            let found = frame.get_type().name()?;
-            return Err(PyTypeError::new_err(format!(
-                "expected a Polars, pandas or Arrow table, not {found}"
-            )));
-        }
-        let (batches, schema) = frame.extract::<PyTable>()?.into_inner();
+        let (batches, schema) = frames::import(frame)?;
         self.0.register_batches(name, schema, batches).map_err(raised)
     }
 
@@ -81,6 +75,13 @@ fn connect(
         threads: threads.and_then(|threads| NonZeroUsize::new(threads.into())),
         memory_limit: memory_limit.and_then(|size| usize::try_from(size.as_u64()).ok()),
     };
+    let is_missing = |path: &&PathBuf| !path.exists() && !path.to_string_lossy().contains(':');
+    if let Some(path) = path.as_ref().filter(is_missing).filter(|_| read_only) {
+        return Err(PyFileNotFoundError::new_err(format!(
+            "there is no database in {}",
+            path.display()
+        )));
+    }
     let database = py.detach(|| match path.filter(|path| path.as_os_str() != ":memory:") {
         Some(path) => hindsql::Database::open(path, options),
         None => hindsql::Database::in_memory(options),

@@ -41,14 +41,24 @@ const TABLES: [&str; 12] = [
     "pg_views",
 ];
 
-/// Whether the query names the catalog, or only asks for the server's version.
+const ABOUT_SERVER: [&str; 4] = ["current_setting", "current_user", "session_user", "version"];
+
+/// Whether the query names the catalog, or reads no table and asks about the server.
 pub(crate) fn is_asked_about(sql: &str) -> bool {
     let lower = sql.to_lowercase();
-    if !lower.contains("pg_") {
-        return lower.split_whitespace().eq(["select", "version()"]);
+    if !lower.contains("pg_") && lower.contains("from") {
+        return false;
     }
     let tokens = Tokenizer::new(&PostgreSqlDialect {}, &lower).tokenize().unwrap_or_default();
-    tokens.iter().any(|token| matches!(token, Token::Word(word) if word.value == "pg_catalog" || TABLES.contains(&&*word.value)))
+    let words = tokens
+        .into_iter()
+        .filter_map(|token| if let Token::Word(word) = token { Some(word.value) } else { None });
+    let words: Vec<_> = words.collect();
+    let mut used = words.windows(2).filter(|pair| pair[0] != "as").map(|pair| &*pair[1]);
+    let reads_none = !words.iter().any(|word| word == "from");
+    used.any(|word| {
+        word == "pg_catalog" || TABLES.contains(&word) || reads_none && ABOUT_SERVER.contains(&word)
+    })
 }
 
 /// Kept for a whole connection, since the ids that it gives tables must stay the same.
@@ -100,6 +110,21 @@ async fn context(
             constant,
         ));
     }
+    let setting = Arc::new(|names: &[ColumnarValue]| match names {
+        [ColumnarValue::Scalar(name)]
+            if let Some(value) = settings::show(&name.to_string().to_lowercase()) =>
+        {
+            Ok(ColumnarValue::Scalar(value.into()))
+        }
+        _ => plan_err!("there is no such setting"),
+    });
+    context.register_udf(create_udf(
+        "current_setting",
+        vec![DataType::Utf8],
+        DataType::Utf8,
+        Volatility::Stable,
+        setting,
+    ));
     Ok((context, catalog))
 }
 

@@ -101,7 +101,20 @@ fn from_engine(error: impl Into<hindsql::Error>) -> pgwire::error::PgWireError {
     use hindsql::ErrorKind;
     let error = error.into();
     let state = match error.kind() {
-        ErrorKind::Invalid => "42000",
+        ErrorKind::Invalid => {
+            let (text, known) = (
+                error.to_string(),
+                [
+                    ("there is no table", "42P01"),
+                    ("the duplicate key", "23505"),
+                    ("syntax error", "42601"),
+                ],
+            );
+            known
+                .into_iter()
+                .find(|(start, _)| text.starts_with(start))
+                .map_or("42000", |(_, state)| state)
+        }
         ErrorKind::ReadOnly => "25006",
         ErrorKind::Resources => "53000",
         ErrorKind::Unreadable => "XX001",

@@ -1,5 +1,7 @@
 //! The values that a client binds.
 
+use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use hindsql::{Statement, Value};
 
 use crate::pgwire::api::Type;
@@ -8,8 +10,35 @@ use crate::pgwire::api::stmt::StoredStatement;
 use crate::pgwire::error::PgWireResult;
 use crate::{from_engine, refusal};
 
+/// The type that the client gave a parameter, or else that the words beside it give.
 pub(crate) fn type_of(statement: &StoredStatement<String>, at: usize) -> Type {
-    statement.parameter_types.get(at).cloned().flatten().unwrap_or(Type::UNKNOWN)
+    let given = statement.parameter_types.get(at).cloned().flatten();
+    let given = given.filter(|own| *own != Type::UNKNOWN);
+    given.or_else(|| type_by_neighbours(&statement.statement, at)).unwrap_or(Type::UNKNOWN)
+}
+
+fn type_by_neighbours(sql: &str, at: usize) -> Option<Type> {
+    let tokens = Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize().ok()?;
+    let words = tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_)));
+    let words: Vec<_> = words.map(|token| token.to_string().to_lowercase()).collect();
+    let place = words.iter().position(|word| *word == format!("${}", at + 1))?;
+    let word = |offset| {
+        place.checked_add_signed(offset).and_then(|at| words.get(at)).map_or("", String::as_str)
+    };
+    Some(match [word(-2), word(-1), word(1), word(2), word(3)] {
+        [.., "::", _, "[" | "with"] => return None,
+        [.., "::", "smallint" | "int2", _] => Type::INT2,
+        [.., "::", "int" | "integer" | "int4", _] => Type::INT4,
+        [.., "::", "bigint" | "int8", _] | [_, "limit" | "offset", ..] => Type::INT8,
+        [.., "::", "double" | "float8", _] => Type::FLOAT8,
+        [.., "::", "numeric" | "decimal", _] => Type::NUMERIC,
+        [.., "::", "bool" | "boolean", _] => Type::BOOL,
+        [.., "::", "date", _] => Type::DATE,
+        [.., "::", "timestamp", _] => Type::TIMESTAMP,
+        [.., "::", "timestamptz", _] => Type::TIMESTAMPTZ,
+        ["any" | "all", "(", ")", ..] => Type::TEXT_ARRAY,
+        _ => return None,
+    })
 }
 
 /// A value with which a statement has the columns that it will have with any of this type.
@@ -24,6 +53,8 @@ pub(crate) fn example(own: &Type) -> Value {
         Type::TIMESTAMP => Value::Timestamp(Default::default()),
         Type::TIMESTAMPTZ => Value::Instant(Default::default()),
         Type::BYTEA => Value::Bytes(Vec::new()),
+        Type::INT2_ARRAY | Type::INT4_ARRAY | Type::INT8_ARRAY => vec![Value::from(1)].into(),
+        Type::TEXT_ARRAY | Type::VARCHAR_ARRAY => vec![Value::from("")].into(),
         _ => Value::Null,
     }
 }
@@ -46,7 +77,12 @@ fn value(portal: &Portal<String>, at: usize) -> PgWireResult<Value> {
     let Some(bytes) = &portal.parameters[at] else { return Ok(Value::Null) };
     let text = || String::from_utf8(bytes.to_vec()).map_err(|cause| refusal("22021", cause));
     let is_text = portal.parameter_format.is_text(at);
+    let is_given = portal.statement.parameter_types.get(at).is_some_and(Option::is_some);
     Ok(match type_of(&portal.statement, at) {
+        // The cast beside it reads more forms than the protocol's parser does.
+        own if is_text && !is_given && ![Type::INT8, Type::TEXT_ARRAY].contains(&own) => {
+            text()?.into()
+        }
         own @ Type::BOOL => one!(own, bool),
         own @ Type::INT2 => one!(own, i16),
         own @ Type::INT4 => one!(own, i32),

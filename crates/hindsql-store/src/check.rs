@@ -1,5 +1,6 @@
 //! `CHECK TABLE`: reading every byte of one version, and then its keys.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::exec_err;
@@ -61,6 +62,13 @@ impl Table {
         faults.extend((more > 0).then(|| format!("and {more} more")));
         let list = format!("these files are damaged or missing:\n  {}", faults.join("\n  "));
         Err(StoreError::Unsound(state.name.clone(), list).into())
+    }
+
+    /// Fails if a file that `past` has and `present` lacks is missing, or its footer damaged.
+    pub async fn check_restorable(&self, past: &TableState, present: &TableState) -> Result<()> {
+        let kept: HashSet<_> = present.files.iter().map(|file| file.identity()).collect();
+        let returning = past.files.iter().filter(|file| !kept.contains(&file.identity()));
+        FileReader::open_all(self, returning.cloned().collect()).await.map(drop)
     }
 
     /// Reads it afresh, whatever is already known of it.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use futures::StreamExt;
-use object_store::ObjectMeta;
+use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -20,7 +20,8 @@ use crate::disk::STAGING_PREFIX;
 use crate::log::PRIVATE_FOLDER;
 use crate::log::action::{Action, Strings};
 use crate::{
-    Column, Commit, Kind, Table, TableSchema, TableState, Transaction, deletion_vector, write,
+    Column, Commit, Kind, StoreError, Table, TableSchema, TableState, Transaction, deletion_vector,
+    write,
 };
 
 pub(crate) const HORIZON: &str = "hindsql.horizon";
@@ -118,6 +119,25 @@ impl Table {
         Ok(files)
     }
 
+    /// Whether all that is here could have been left by our own `CREATE`, going by the files' footers.
+    async fn holds_only_first_files(&self) -> Result<bool> {
+        const SIGNED_BYTES: u64 = 64 << 10;
+        for file in self.listing().await? {
+            if file.location.filename().is_some_and(|name| name.starts_with(STAGING_PREFIX)) {
+                continue;
+            }
+            let end = file.size.saturating_sub(SIGNED_BYTES)..file.size;
+            if end.is_empty() {
+                return Ok(false);
+            }
+            let end = self.storage().store.get_range(&file.location, end).await?;
+            if memchr::memmem::find(&end, write::SIGNATURE.as_bytes()).is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// [`Self::vacuum`] whatever the folder holds: also a dropped table, or one that was never finished.
     pub async fn vacuum_folder(&self, vacuum: Vacuum) -> Result<()> {
         let (state, now) = (self.latest().await?, self.storage().now_millis());
@@ -130,7 +150,7 @@ impl Table {
         match state {
             Some(state) => self.vacuum(state, vacuum).await,
             // With no log, the files may be all that is left of a table.
-            None if !vacuum.purges => Ok(()),
+            None if !vacuum.purges || !self.holds_only_first_files().await? => Ok(()),
             None => {
                 let columns =
                     Arc::new(TableSchema::new(vec![Column::new("none", &DataType::Boolean)?])?);
@@ -189,21 +209,29 @@ async fn survey(table: &Table, state: &TableState, cutoff: i64) -> Result<Survey
 }
 
 async fn sweep(table: &Table, state: Arc<TableState>, asked: Option<Vacuum>) -> Result<Commit> {
-    let Vacuum { retention, purges } = asked.unwrap_or_default();
+    let retention = asked.and_then(|vacuum| vacuum.retention);
     let now = table.storage().now_millis();
     let cutoff = match retention.unwrap_or(retention_millis(state.kind)) {
         0 => i64::MAX,
         retention => now - retention,
     };
+    let (mut vacuum, mut is_readable) = (asked.unwrap_or_default(), true);
     let Survey { horizon, mut expired, kept, held_a_snapshot } =
-        survey(table, &state, cutoff).await?;
+        match survey(table, &state, cutoff).await {
+            // A dropped table keeps nothing, so its files can go by their names.
+            Err(cause) if state.kind == Kind::Dropped && StoreError::find(&cause).is_some() => {
+                (vacuum.purges, is_readable) = (true, false);
+                Survey { horizon: state.version, ..Survey::default() }
+            }
+            survey => survey?,
+        };
     // Before the commit, so that whoever wrote a listed file and has not committed must start again.
     let (listing, old_horizon) = (table.listing().await?, self::horizon(&state)?);
 
     let earlier_purge = state.property::<Horizon>(HORIZON)?.and_then(|horizon| horizon.purged);
-    let purged = purges.then_some(state.version + 1).or(earlier_purge);
+    let purged = vacuum.purges.then_some(state.version + 1).or(earlier_purge);
     // Scrubbing reads the whole log, which upkeep cannot afford.
-    let scrubs = asked.is_some() || state.kind == Kind::Dropped && held_a_snapshot;
+    let scrubs = is_readable && (asked.is_some() || state.kind == Kind::Dropped && held_a_snapshot);
     let mut transaction = Transaction::begin(table, state, 1);
     transaction.set_property(HORIZON, &Horizon { version: horizon, moved: now, purged })?;
     let commit = transaction.commit_after("VACUUM", true).await?;
@@ -219,7 +247,7 @@ async fn sweep(table: &Table, state: Arc<TableState>, asked: Option<Vacuum>) -> 
         |paths: &HashSet<String>| paths.iter().map(|p| table.locate(p)).collect::<HashSet<_>>();
     let (expired, kept) = (located(&expired), located(&kept));
     let unwanted = listing.into_iter().filter(|file| {
-        let abandoned = asked.unwrap_or_default().takes_unnamed(file, now);
+        let abandoned = vacuum.takes_unnamed(file, now);
         !kept.contains(&file.location) && (abandoned || expired.contains(&file.location))
     });
     table.discard(unwanted.map(|file| file.location).collect()).await?;

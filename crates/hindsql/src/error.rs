@@ -150,7 +150,7 @@ fn describe(error: &DataFusionError) -> Error {
         },
         SQL(cause, _) => match &**cause {
             ParserError::TokenizerError(text) | ParserError::ParserError(text) => {
-                return Error { kind: ErrorKind::Invalid, message: format!("syntax error: {text}"), place: Place::in_message(text) };
+                return Error { kind: ErrorKind::Invalid, message: format!("syntax error: {}", hide_passwords(text)), place: Place::in_message(text) };
             }
             ParserError::RecursionLimitExceeded => {
                 (ErrorKind::Invalid, "the statement is nested too deeply".to_owned())
@@ -188,4 +188,18 @@ fn describe(error: &DataFusionError) -> Error {
         _ => (ErrorKind::Invalid, error.message().into_owned()),
     };
     Error { kind, message, place: None }
+}
+
+/// `text` with a star for each character of a password in a URL.
+pub fn hide_passwords(text: &str) -> String {
+    let hide = |after_scheme: &str| {
+        let url = after_scheme.split(['\'', ' ', '\n']).next()?;
+        let (user, password) = url.rsplit_once('@')?.0.split_once(':')?;
+        let rest = &after_scheme[user.len() + 1 + password.len()..];
+        Some(format!("{user}:{}{rest}", "*".repeat(password.chars().count())))
+    };
+    let parts = text.split("://").enumerate();
+    let parts =
+        parts.map(|(at, part)| hide(part).filter(|_| at > 0).unwrap_or_else(|| part.to_owned()));
+    parts.collect::<Vec<_>>().join("://")
 }

@@ -40,7 +40,7 @@ pub use builders::{HardDeletes, Refresh, ReplacingBuilder, SnapshotBuilder, Stra
 pub use builds::{Built, ColumnType, Record, Relation};
 pub use database::{Database, Options, Output, Rows, Statement};
 pub use datafusion::arrow;
-pub use error::{Error, ErrorKind, Place, Result};
+pub use error::{Error, ErrorKind, Place, Result, hide_passwords};
 pub use hindsql_snapshot::{Counts, OPTIONS as SNAPSHOT_OPTIONS};
 pub use hindsql_sql::{TableName, text};
 pub use hindsql_store::{Clock, IdSource, Kind, Storage};

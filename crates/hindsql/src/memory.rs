@@ -97,7 +97,7 @@ impl MemoryPool for Pool {
             Holder::Spilling => {
                 fits && (spilling + more <= self.limit / 2 || reservation.size() <= self.limit / 64)
             }
-            Holder::Passing => passing <= self.limit.max(LEAST_PASSING_BYTES),
+            Holder::Passing => passing <= (self.limit / 2).max(LEAST_PASSING_BYTES),
         };
         if is_granted {
             held[holder as usize] += more;

@@ -328,3 +328,16 @@ fn history_prints_a_timeline_with_the_changed_cells_marked() {
     }
     assert!(run(folder.path(), "db", "DESCRIBE HISTORY s").contains("deleted=1"));
 }
+
+#[test]
+fn a_mistake_beside_a_password_does_not_show_it() {
+    for sql in
+        ["ATTACH 'postgres://me:sek@ret@host/db' AS p oops", "ATTACH x 'mysql://me:sekret@host/db'"]
+    {
+        let error = hindsql(Path::new("."), &["sql", "-c", sql], "").stderr;
+        assert!(
+            error.contains("me:******") && !error.contains("sek") && !error.contains("ret"),
+            "{error}"
+        );
+    }
+}

@@ -26,6 +26,9 @@ use crate::tasks::{WorkQueue, in_parallel, map_in_parallel};
 use crate::write::{BATCH_ROWS, ROW_GROUP_ROWS};
 use crate::{Group, RowId, Table, TableState};
 
+/// Those of each stored side, and of the incoming rows.
+type Spills = (Vec<Arc<Spill>>, Option<Arc<Spill>>);
+
 /// Stored rows of one kind.
 #[derive(Debug, Clone)]
 pub struct StoredSide {
@@ -269,7 +272,7 @@ impl KeyMatcher {
     /// Matches one part after another, beside other such lanes, until none is left.
     async fn pass_over_parts<H: MatchHandler>(
         self: Arc<Self>,
-        spills: Arc<(Vec<Arc<Spill>>, Option<Arc<Spill>>)>,
+        spills: Arc<Spills>,
         (parts, lanes): (WorkQueue<usize>, usize),
         handler: H,
     ) -> Result<Outcome<H>> {

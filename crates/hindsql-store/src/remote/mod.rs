@@ -137,10 +137,21 @@ fn s3_builder() -> Result<AmazonS3Builder> {
             "S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; profiles are not read, but `aws configure export-credentials --format env` prints a profile's"
         );
     }
+    // They go into headers and addresses, where the client would panic at a line break.
+    for name in ["AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION"] {
+        if variable(name).is_some_and(|value| !value.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return plan_err!("{name} holds a space, a line break or a letter that is not ASCII");
+        }
+    }
+    let is_plain = |endpoint: &str| {
+        let is_clean = endpoint.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'@');
+        is_clean
+            && url::Url::parse(endpoint).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
+    };
     let builder = AmazonS3Builder::from_env();
     match ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"].into_iter().find_map(variable)
     {
-        Some(endpoint) if endpoint.contains('@') || !endpoint.starts_with("http") => {
+        Some(endpoint) if !is_plain(&endpoint) => {
             plan_err!(
                 "write the S3 endpoint as https://host or http://host:port, with no credentials"
             )

@@ -37,7 +37,7 @@ pub(super) fn choose(
     is_sorted: bool,
 ) -> Result<WriterProperties> {
     let mut properties = WriterProperties::builder()
-        .set_created_by(format!("hindsql version {}", env!("CARGO_PKG_VERSION")))
+        .set_created_by(format!("{} {}", super::SIGNATURE, env!("CARGO_PKG_VERSION")))
         .set_coerce_types(true)
         .set_write_batch_size(BATCH_ROWS)
         .set_compression(Compression::LZ4_RAW);

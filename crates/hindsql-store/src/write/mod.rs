@@ -34,6 +34,8 @@ pub(crate) const ROW_GROUP_ROWS: usize = 128 << 10;
 const ROW_GROUP_BYTES: usize = 32 << 20;
 /// Rows are encoded in batches of about this many, however they arrive.
 pub(crate) const BATCH_ROWS: usize = 8 << 10;
+/// Starts the `created_by` of a file's footer.
+pub(crate) const SIGNATURE: &str = "hindsql version";
 pub(crate) const FILE_NAME: [&str; 2] = ["part-", ".parquet"];
 
 /// Files that hold one kind of row. Compaction never mixes groups.

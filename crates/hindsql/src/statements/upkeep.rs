@@ -3,7 +3,7 @@
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use hindsql_sql::TableName;
-use hindsql_store::{Effort, Kind, OPTIMIZE, Transaction, Vacuum, retry_conflicts};
+use hindsql_store::{Effort, Kind, OPTIMIZE, StoreError, Transaction, Vacuum, retry_conflicts};
 
 use super::Execution;
 use crate::catalog::Entry;
@@ -42,10 +42,24 @@ impl Execution {
             return table.vacuum(state, vacuum).await;
         }
         self.owner.check_writable(&self.catalog().name())?;
-        for table in self.catalog().home().all_folders().await? {
-            retry_conflicts(|| table.vacuum_folder(vacuum)).await?;
+        if purges
+            && hours.is_none()
+            && self.catalog().find(&TableName::parse("purge")?).await?.is_some()
+        {
+            return plan_err!(
+                "write VACUUM TABLE purge for that table, or VACUUM RETAIN n HOURS PURGE for them all"
+            );
         }
-        Ok(())
+        // One that is damaged does not hold up the others, and another engine's is not ours to vacuum.
+        let mut outcome = Ok(());
+        for table in self.catalog().home().all_folders().await? {
+            match retry_conflicts(|| table.vacuum_folder(vacuum)).await {
+                Err(cause)
+                    if matches!(StoreError::find(&cause), Some(StoreError::UnknownFormat(_))) => {}
+                own => outcome = outcome.and(own),
+            }
+        }
+        outcome
     }
 
     pub(super) async fn restore(&self, name: &TableName, version: u64) -> Result<()> {
@@ -54,6 +68,7 @@ impl Execution {
         if past.kind.noun() != state.kind.noun() {
             return plan_err!("at version {version}, {name} was a {}", past.kind.noun());
         }
+        table.check_restorable(&past, &state).await?;
         let mut transaction = Transaction::begin(&table, state, self.workers());
         transaction.restore(&past);
         transaction.finish("RESTORE", Ok(())).await

@@ -130,3 +130,32 @@ async fn another_format_is_refused() {
         assert_fails(&open(&storage), "DROP TABLE t", &[cause]).await;
     }
 }
+
+#[tokio::test]
+async fn damage_spreads_to_no_other_version_or_table() {
+    let storage = table().await;
+    rows(&open(&storage), "CREATE TABLE u AS SELECT 1 AS n; UPDATE u SET n = 2").await;
+    let old = String::from_utf8(
+        replace(&storage, "main/u/_delta_log/00000000000000000000.json", None).await,
+    )
+    .unwrap();
+    replace(&storage, "main/u/_delta_log/00000000000000000000.json", Some(old.clone().into()))
+        .await;
+    let first = paths(&storage, "u/part-")
+        .await
+        .into_iter()
+        .find(|path| old.contains(&path["main/u/".len()..]))
+        .unwrap();
+    replace(&storage, &first, None).await;
+    assert_fails(&open(&storage), "RESTORE TABLE u TO VERSION AS OF 0", &[&first]).await;
+
+    replace(&storage, "main/t/_delta_log/00000000000000000003.json", Some(Vec::new())).await;
+    assert_fails(&open(&storage), "UPDATE u SET n = 3; VACUUM RETAIN 0 HOURS", &["03.json"]).await;
+    assert_eq!(paths(&storage, "u/part-").await.len(), 1);
+
+    let updates = "UPDATE v SET n = n + 1;".repeat(11);
+    rows(&open(&storage), &format!("CREATE TABLE v AS SELECT 0 AS n; {updates}")).await;
+    replace(&storage, "main/v/_delta_log/00000000000000000003.json", Some(Vec::new())).await;
+    rows(&open(&storage), "DROP TABLE v").await;
+    assert_eq!(paths(&storage, "v/part-").await, [""; 0]);
+}

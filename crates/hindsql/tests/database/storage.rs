@@ -197,16 +197,31 @@ async fn any_name_stays_in_the_folder_and_only_our_files_are_removed() {
 
     rows(&db, "CREATE TABLE t AS SELECT 1").await;
     let like_ours = "part-abadabad-0000-4000-8000-000000000000.parquet";
-    let theirs =
-        ["part-00000.parquet", "deletion_vector_notes.bin", &format!("backup/{like_ours}")];
+    let own_file = outer
+        .path()
+        .join("db/main/t")
+        .read_dir()
+        .unwrap()
+        .flatten()
+        .find(|entry| entry.path().is_file());
+    let own_bytes = std::fs::read(own_file.unwrap().path()).unwrap();
+    let theirs = [
+        "part-00000.parquet",
+        "deletion_vector_notes.bin",
+        &format!("backup/{like_ours}"),
+        &format!("../export/{like_ours}"),
+    ];
     let [theirs @ .., crashed] =
-        [theirs[0], theirs[1], theirs[2], &format!("../unfinished/{like_ours}")].map(|name| {
-            let file = outer.path().join("db/main/t").join(name);
-            std::fs::create_dir_all(file.parent().unwrap())
-                .and_then(|()| std::fs::write(&file, ""))
-                .unwrap();
-            file
-        });
+        [theirs[0], theirs[1], theirs[2], theirs[3], &format!("../unfinished/{like_ours}")].map(
+            |name| {
+                let file = outer.path().join("db/main/t").join(name);
+                std::fs::create_dir_all(file.parent().unwrap())
+                    .and_then(|()| std::fs::write(&file, "PAR1"))
+                    .unwrap();
+                file
+            },
+        );
+    std::fs::write(&crashed, own_bytes).unwrap();
     rows(&db, "VACUUM RETAIN 0 HOURS").await;
     assert!(crashed.exists());
     rows(&db, "VACUUM t RETAIN 0 HOURS PURGE; DROP TABLE t; VACUUM RETAIN 0 HOURS PURGE").await;
