@@ -13,7 +13,7 @@ use crate::output::{self, Printing, Sink};
 /// Shorter work shows no bar.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// How long an interrupted statement has to remove its files.
-const CLEANING: Duration = Duration::from_secs(3);
+const CLEANING: Duration = Duration::from_mins(1);
 const TICK: Duration = Duration::from_millis(100);
 /// How much of a long line is shown on each side of a mistake.
 const CONTEXT_CHARACTERS: usize = 60;
@@ -40,10 +40,16 @@ pub(crate) async fn until_interrupted<T>(
 ) -> Result<Option<T>, Failure> {
     let (tell, told) = tokio::sync::oneshot::channel();
     // On a thread of its own, since a busy statement can keep every other from noticing.
-    let watcher = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let watcher = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     std::thread::spawn(move || {
         if watcher.block_on(tokio::signal::ctrl_c()).is_ok() && tell.send(()).is_ok() {
-            std::thread::sleep(CLEANING);
+            watcher.block_on(async {
+                let again = |patience| tokio::time::timeout(patience, tokio::signal::ctrl_c());
+                if again(PATIENCE).await.is_err() {
+                    eprintln!("still stopping; Ctrl-C again leaves its files for a later vacuum");
+                    again(CLEANING).await.ok();
+                }
+            });
             std::process::exit(crate::sql::INTERRUPTED.into());
         }
     });
