@@ -3,6 +3,7 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::scalar::ScalarValue;
+use hindsql_store::quoted_text;
 
 use crate::columns::{Column, timestamp};
 
@@ -16,7 +17,7 @@ fn literal(value: &ScalarValue, column: &Column, is_equality: bool) -> Option<St
         DataType::Utf8View => {
             let text =
                 value.try_as_str()?.filter(|text| is_equality && text.chars().all(is_plain))?;
-            Some(format!("'{}'", text.replace('\'', "''")))
+            Some(quoted_text(text))
         }
         other if *other != value.data_type() => None,
         number if number.is_integer() || number.is_decimal() || *number == DataType::Boolean => {

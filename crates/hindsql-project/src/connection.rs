@@ -10,7 +10,7 @@ use hindsql::{Database, Output, Relation, Statement, TableName};
 use tokio::runtime::Handle;
 
 use crate::Result;
-use crate::sql::{full_name, quoted};
+use crate::sql::quoted;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Connection {
@@ -83,7 +83,7 @@ impl Connection {
     pub fn drop_relation(&self, name: &TableName) -> Result<()> {
         if let Some(relation) = self.relation(name)? {
             let noun = if relation.kind == hindsql::Kind::View { "view" } else { "table" };
-            self.run(&format!("drop {noun} if exists {}", full_name(name)))?;
+            self.run(&format!("drop {noun} if exists {}", name.to_sql()))?;
         }
         Ok(())
     }

@@ -1,23 +1,11 @@
 //! Names and text as SQL.
 
 use hindsql::TableName;
+pub(crate) use hindsql::{quoted_name as quoted, quoted_text as literal};
 use hindsql_selector::Node;
-
-pub(crate) fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-pub(crate) fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
 
 pub(crate) fn joined<T>(items: impl IntoIterator<Item = T>, each: impl Fn(T) -> String) -> String {
     items.into_iter().map(each).collect::<Vec<_>>().join(", ")
-}
-
-pub(crate) fn full_name(name: &TableName) -> String {
-    let parts = name.database.iter().chain(&name.schema).chain([&name.table]);
-    parts.map(|part| quoted(part)).collect::<Vec<_>>().join(".")
 }
 
 /// Where a node's relation is, by its manifest.
@@ -29,7 +17,7 @@ pub(crate) fn name_of(node: &Node) -> TableName {
 
 /// The same for names that differ only in case.
 pub(crate) fn identity(name: &TableName) -> String {
-    full_name(name).to_lowercase()
+    name.to_sql().to_lowercase()
 }
 
 /// `query` with `tables`, each `name as (...)`, before any of its own.

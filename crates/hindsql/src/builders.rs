@@ -6,8 +6,8 @@ use datafusion::arrow::datatypes::{Schema, UInt64Type};
 use hindsql_snapshot::Counts;
 use hindsql_sql::TableName;
 use hindsql_store::types::sql_name;
+use hindsql_store::{quoted_name, quoted_text};
 
-use crate::value::{quoted_name, quoted_text};
 use crate::{Database, Result, Value};
 
 /// How a snapshot knows that a row has changed.
@@ -103,9 +103,7 @@ impl Target {
     }
 
     fn sql(&self) -> Result<String> {
-        let TableName { database, schema, table } = TableName::parse(&self.name)?;
-        let parts = [database, schema, Some(table)].into_iter().flatten();
-        let name = parts.map(|part| quoted_name(&part)).collect::<Vec<_>>().join(".");
+        let name = TableName::parse(&self.name)?.to_sql();
         Ok(if self.keeps_existing { format!("IF NOT EXISTS {name}") } else { name })
     }
 }

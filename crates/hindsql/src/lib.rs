@@ -43,7 +43,7 @@ pub use datafusion::arrow;
 pub use error::{Error, ErrorKind, Place, Result, hide_passwords};
 pub use hindsql_snapshot::{Counts, OPTIONS as SNAPSHOT_OPTIONS};
 pub use hindsql_sql::{TableName, text};
-pub use hindsql_store::{Clock, IdSource, Kind, Storage};
+pub use hindsql_store::{Clock, IdSource, Kind, Storage, quoted_name, quoted_text};
 pub use inputs::Inputs;
 pub use query::Query;
 pub use stack::STACK_BYTES;

@@ -1,8 +1,9 @@
-//! The values of parameters, and writing values and names as SQL.
+//! The values of parameters, and writing them as SQL.
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
 use datafusion::common::plan_err;
 use datafusion::error::Result;
+use hindsql_store::quoted_text;
 
 /// The value of a `?` or a `$1`. Most of Rust's own types convert into one.
 #[derive(Debug, Clone, PartialEq)]
@@ -36,14 +37,6 @@ pub enum Value {
     List(Vec<Value>),
     /// A struct, by its fields' names.
     Struct(Vec<(String, Value)>),
-}
-
-pub(crate) fn quoted_text(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
-
-pub(crate) fn quoted_name(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 impl Value {

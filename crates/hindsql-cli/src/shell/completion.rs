@@ -31,7 +31,7 @@ fn as_typed(name: &str) -> String {
     match name.chars().all(is_name_part) && !name.starts_with(|first: char| first.is_ascii_digit())
     {
         true => name.to_owned(),
-        false => format!("\"{}\"", name.replace('"', "\"\"")),
+        false => hindsql::quoted_name(name),
     }
 }
 

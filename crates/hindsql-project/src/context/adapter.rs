@@ -9,7 +9,7 @@ use super::column::{self, columns_value};
 use super::{Relation, Scope, namespace, required, rows};
 use crate::connection::{Answer, Connection};
 use crate::error::{Result, refuse};
-use crate::sql::{full_name, quoted};
+use crate::sql::quoted;
 
 type Method = fn(&Scope, &Connection, &[Value]) -> Result<Value>;
 
@@ -100,12 +100,12 @@ const METHODS: [(&str, Loading, Method); 14] = [
         connection.drop_relation(&relation_in(args)?).map(|()| "".into())
     }),
     ("truncate_relation", Loading::None, |_, connection, args| {
-        run(connection, &format!("truncate table {}", full_name(&relation_in(args)?)))
+        run(connection, &format!("truncate table {}", relation_in(args)?.to_sql()))
     }),
     ("rename_relation", Loading::None, |_, connection, args| {
         let [from, to] = required("rename_relation", args, ["from_relation", "to_relation"])?;
         let (from, to) = (Relation::of(&from)?.name(), Relation::of(&to)?.name());
-        run(connection, &format!("alter table {} rename to {}", full_name(&from), full_name(&to)))
+        run(connection, &format!("alter table {} rename to {}", from.to_sql(), to.to_sql()))
     }),
 ];
 

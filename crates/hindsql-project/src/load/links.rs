@@ -12,7 +12,7 @@ use crate::context::Reference;
 use crate::data;
 use crate::error::{Error, Place, Result, suggestion};
 use crate::settings::Settings;
-use crate::sql::{full_name, identity, name_of};
+use crate::sql::{identity, name_of};
 
 /// What `ref` and `source` can reach, by name.
 #[derive(Debug, Default)]
@@ -264,7 +264,7 @@ pub(super) fn link(
         }
         let relation = (is_built && !node.is_ephemeral()).then(|| name_of(&node));
         if let Some((relation, other)) = relation.and_then(|name| {
-            Some((full_name(&name), taken.insert(identity(&name), code.origin.clone())?))
+            Some((name.to_sql(), taken.insert(identity(&name), code.origin.clone())?))
         }) {
             return Err(Error::at(
                 &code.origin,

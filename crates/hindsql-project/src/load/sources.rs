@@ -119,8 +119,7 @@ fn table_node(settings: &Settings, entry: &Entry, source: &Yaml, table: &Yaml) -
         "loaded_at_field": node.setting("loaded_at_field"), "loaded_at_query": node.setting("loaded_at_query"),
     });
     set(&mut node, details);
-    let relation =
-        if reads_files(&node) { files(&node)? } else { sql::full_name(&sql::name_of(&node)) };
+    let relation = if reads_files(&node) { files(&node)? } else { sql::name_of(&node).to_sql() };
     node.details.insert("relation_name".into(), relation.into());
     Ok(node)
 }

@@ -7,13 +7,13 @@ use super::Run;
 use super::places::has_relation;
 use crate::error::{Result, refuse};
 use crate::outcome::Ending;
-use crate::sql::{full_name, identity, name_of};
+use crate::sql::{identity, name_of};
 use crate::{Outcome, Status};
 
 impl Run {
     pub(super) fn clone_node(&self, node: &Node, outcome: &mut Outcome) -> Result<Ending> {
         let name = name_of(node);
-        outcome.relation = Some(full_name(&name));
+        outcome.relation = Some(name.to_sql());
         let other = self.project.earlier.elsewhere("clone")?.nodes.get(&node.unique_id);
         let Some(origin) = other.filter(|other| has_relation(other)).map(name_of) else {
             return Ok(Status::Success.with("left alone: the state does not have it"));
@@ -36,7 +36,7 @@ impl Run {
             refuse!("{origin} holds only the rows of --empty or --sample");
         }
         self.make_room_for(&name)?;
-        let (from, to) = (full_name(&origin), full_name(&name));
+        let (from, to) = (origin.to_sql(), name.to_sql());
         let (statement, made) = match found.kind {
             Kind::View => {
                 (format!("create or replace view {to} as select * from {from}"), "a view of")

@@ -110,7 +110,7 @@ impl<'a> Job<'a> {
 
     /// Its name, as SQL.
     pub fn target(&self) -> String {
-        sql::full_name(&self.name)
+        self.name.to_sql()
     }
 
     pub fn compiled_path(&self) -> PathBuf {

@@ -126,7 +126,7 @@ impl Run {
 
     fn make_room_for(&self, name: &TableName) -> Result<()> {
         let key = [name.database.clone(), name.schema.clone()];
-        self.settings().check_storable(&crate::sql::full_name(name))?;
+        self.settings().check_storable(&name.to_sql())?;
         if !self.schemas.lock().contains(&key) {
             self.connection.make_room_for(name)?;
             self.schemas.lock().insert(key);

@@ -7,7 +7,7 @@ use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, TableFactor, TableWithJoins, With};
 use hindsql_snapshot::{RunOptions, Setting};
-use hindsql_store::Index;
+use hindsql_store::{Index, quoted_name};
 use serde::{Deserialize, Serialize};
 
 use crate::CopyOptions;
@@ -32,6 +32,11 @@ impl TableName {
         let mut script = super::Script::new(sql)?;
         let name = script.table_name()?;
         script.expect_end().map(|()| name)
+    }
+
+    /// As SQL, with every part in quotes.
+    pub fn to_sql(&self) -> String {
+        self.parts().map(|part| quoted_name(part)).collect::<Vec<_>>().join(".")
     }
 
     pub(crate) fn new(name: &ObjectName) -> Result<Self> {

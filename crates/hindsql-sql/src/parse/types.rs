@@ -10,8 +10,8 @@ use datafusion::common::{not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use hindsql_store::Domain;
 use hindsql_store::types::time_unit;
+use hindsql_store::{Domain, quoted_text};
 
 use super::Script;
 use super::limits::MAX_NESTING;
@@ -62,7 +62,7 @@ impl Declared {
     }
 
     fn text(domain: Domain, zero: &str) -> Self {
-        Self { domain: Some(domain), zero: quoted(zero), ..Self::new(DataType::Utf8View) }
+        Self { domain: Some(domain), zero: quoted_text(zero), ..Self::new(DataType::Utf8View) }
     }
 
     fn unconstrained(self) -> Result<Self> {
@@ -78,10 +78,6 @@ impl Declared {
 /// Whether `default` is one of those that a type gives to a column with none of its own.
 pub fn is_zero(default: &str) -> bool {
     default.starts_with(ZERO)
-}
-
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
 }
 
 /// How to read a type's name.
@@ -134,7 +130,7 @@ impl Script<'_> {
             "JSON" | "JSONB" => Some(Declared::text(Domain::Json, "{}")),
             "INT8" if names.has_engine => Some(Declared::new(Int8)),
             "DATETIME" if names.has_engine => Some(Declared::new(timestamp(0, None)?)),
-            "DATE32" => Some(Declared { zero: quoted("1900-01-01"), ..Declared::new(Date32) }),
+            "DATE32" => Some(Declared { zero: quoted_text("1900-01-01"), ..Declared::new(Date32) }),
             "DATETIME64" => Some(Declared::new(timestamp(3, None)?)),
             _ => None,
         };
@@ -193,7 +189,7 @@ impl Script<'_> {
         for (position, (name, part)) in parts.into_iter().enumerate() {
             // As `tuple(...)` names them.
             let name = name.unwrap_or_else(|| format!("c{position}"));
-            zeros.push(format!("{}: {}", quoted(&name), part.zero));
+            zeros.push(format!("{}: {}", quoted_text(&name), part.zero));
             fields.push(Field::new(name, part.data_type, true));
         }
         let zero = format!("{{{}}}", zeros.join(", "));
