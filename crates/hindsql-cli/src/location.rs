@@ -34,9 +34,7 @@ impl Location {
     /// For a command that only reads. By default it is that of the project in this folder.
     pub fn open_existing(mut self, options: Options) -> Result<Database, Failure> {
         match (&self.db, &self.project_dir) {
-            (Some(folder), _) if !folder.exists() && !folder.to_string_lossy().contains("://") => {
-                return Err(format!("there is no database in {}", folder.display()).into());
-            }
+            (Some(folder), _) => Database::check_exists(folder)?,
             (None, None) if std::path::Path::new("dbt_project.yml").exists() => {
                 self.project_dir = Some(".".into());
             }

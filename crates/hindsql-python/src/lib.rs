@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use errors::raised;
 use futures::TryStreamExt;
 use hindsql::{Options, Output};
-use pyo3::exceptions::{PyFileNotFoundError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use result::Answer;
 
@@ -75,14 +75,11 @@ fn connect(
         threads: threads.and_then(|threads| NonZeroUsize::new(threads.into())),
         memory_limit: memory_limit.and_then(|size| usize::try_from(size.as_u64()).ok()),
     };
-    let is_missing = |path: &&PathBuf| !path.exists() && !path.to_string_lossy().contains(':');
-    if let Some(path) = path.as_ref().filter(is_missing).filter(|_| read_only) {
-        return Err(PyFileNotFoundError::new_err(format!(
-            "there is no database in {}",
-            path.display()
-        )));
+    let path = path.filter(|path| path.as_os_str() != ":memory:");
+    if read_only && let Some(path) = &path {
+        hindsql::Database::check_exists(path)?;
     }
-    let database = py.detach(|| match path.filter(|path| path.as_os_str() != ":memory:") {
+    let database = py.detach(|| match path {
         Some(path) => hindsql::Database::open(path, options),
         None => hindsql::Database::in_memory(options),
     });

@@ -26,6 +26,7 @@ mod database;
 mod engine;
 mod error;
 mod inputs;
+mod location;
 mod memory;
 mod query;
 mod registered;

@@ -108,7 +108,7 @@ impl Target {
         if path.starts_with("md:") || path.starts_with("motherduck:") {
             return Err(output.error("`path` must be a folder, or s3://bucket/prefix"));
         }
-        let is_remote = path.contains("://");
+        let is_remote = Database::is_remote(&path);
         let place = if is_remote { PathBuf::from(&path) } else { basics.folder.join(&path) };
         let folder = (path != IN_MEMORY).then(|| folder_for(&place, &adapter));
         let stem = folder.as_deref().and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
