@@ -1,13 +1,18 @@
 //! `CHECK TABLE`: reading every byte of one version, and then its keys.
+//!
+//! Each data file is fetched once, whatever is already known of it, and checked and decoded in
+//! memory. Damaged files are all listed, and come before any mistake in the rows.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::common::exec_err;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::{exec_err, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
 
 use crate::error::damaged;
 use crate::footer::Tail;
@@ -15,53 +20,67 @@ use crate::keys::{Derived, Grouping, RowGroup, key_text};
 use crate::log::is_checkpointed;
 use crate::sorted::SortKey;
 use crate::tasks::map_in_parallel;
-use crate::{DataFile, FileReader, Rows, StoreError, Table, TableState, deletion_vector};
+use crate::{DataFile, FileReader, Rows, Storage, StoreError, Table, TableState, deletion_vector};
 
 const LISTED_FAULTS: usize = 20;
 
 /// Keeps the error of a damaged file, so that the check can go on.
-fn note<T>(outcome: Result<T>, faults: &mut Vec<String>) -> Result<Option<T>> {
+fn note<T>(outcome: Result<T>, faults: &mut Vec<String>) -> Result<()> {
     match outcome.as_ref().err().and_then(StoreError::find) {
         Some(StoreError::Damaged { file, cause }) => {
             faults.push(format!("{file} ({cause})"));
-            Ok(None)
+            Ok(())
         }
-        _ => outcome.map(Some),
+        _ => outcome.map(drop),
     }
 }
 
 impl Table {
-    /// Fails, naming each, if any log entry or checkpoint up to `state`, or any of its files, is damaged.
-    pub async fn check_files(&self, state: &TableState, workers: usize) -> Result<()> {
-        let (mut faults, mut entries) = (Vec::new(), self.log().entries(0..=state.version));
-        while let Some((version, actions)) = entries.next().await {
-            note(
-                actions.and_then(|found| found.ok_or_else(|| self.log().gap(version))),
-                &mut faults,
-            )?;
-            if is_checkpointed(version) {
-                note(self.log().at_checkpoint(version).await, &mut faults)?;
-            }
-        }
-        let table = self.clone();
+    /// Fails, naming each, if any log entry or checkpoint up to `state`, or any of its files, is
+    /// damaged; or if a `NOT NULL` column has a NULL. With a `key`, the files must be sorted by it.
+    pub async fn check_files(
+        &self,
+        state: &TableState,
+        key: Option<Arc<SortKey>>,
+        workers: usize,
+    ) -> Result<()> {
+        let mut faults = self.faults_in_log(state.version).await?;
+        let (table, columns) = (self.clone(), Arc::clone(state.schema.arrow()));
         let check = move |file: Arc<DataFile>| {
-            let table = table.clone();
-            async move { Ok([table.check_file(&file).await, table.check_vector(&file).await]) }
+            let (table, columns, key) = (table.clone(), Arc::clone(&columns), key.clone());
+            async move {
+                let copy = table.checked_copy(&file).await;
+                let rows = match &copy {
+                    Ok(copy) => copy.check_rows(&file, &columns, key.as_deref()).await,
+                    Err(_) => Ok(()),
+                };
+                Ok(([copy.map(drop), table.check_vector(&file).await], rows))
+            }
         };
-        for outcome in
-            map_in_parallel(state.files.clone(), workers, check).await?.into_iter().flatten()
-        {
-            note(outcome, &mut faults)?;
-        }
+        let (stored, rows): (Vec<_>, Vec<_>) =
+            map_in_parallel(state.files.clone(), workers, check).await?.into_iter().unzip();
+        stored.into_iter().flatten().try_for_each(|outcome| note(outcome, &mut faults))?;
         faults.sort();
         faults.dedup();
         if faults.is_empty() {
-            return Ok(());
+            return rows.into_iter().collect();
         }
         let more = faults.drain(LISTED_FAULTS.min(faults.len())..).len();
         faults.extend((more > 0).then(|| format!("and {more} more")));
         let list = format!("these files are damaged or missing:\n  {}", faults.join("\n  "));
         Err(StoreError::Unsound(state.name.clone(), list).into())
+    }
+
+    async fn faults_in_log(&self, last: u64) -> Result<Vec<String>> {
+        let (mut faults, mut entries) = (Vec::new(), self.log().entries(0..=last));
+        while let Some((version, actions)) = entries.next().await {
+            let actions = actions.and_then(|found| found.ok_or_else(|| self.log().gap(version)));
+            note(actions, &mut faults)?;
+            if is_checkpointed(version) {
+                note(self.log().at_checkpoint(version).await, &mut faults)?;
+            }
+        }
+        Ok(faults)
     }
 
     /// Fails if a file that `past` has and `present` lacks is missing, or its footer damaged.
@@ -71,21 +90,18 @@ impl Table {
         FileReader::open_all(self, returning.cloned().collect()).await.map(drop)
     }
 
-    /// Reads it afresh, whatever is already known of it.
-    async fn check_file(&self, file: &DataFile) -> Result<()> {
-        let (tail, path) = (Tail::read(self, file).await?, self.locate(file.path()));
-        tail.read_ranges((self, file), std::slice::from_ref(&(0..file.seal().tail_start))).await?;
-        match self
-            .storage()
-            .store
-            .get_opts(&path, object_store::GetOptions::new().with_head(true))
-            .await?
-            .meta
-            .size
-        {
-            size if size == file.bytes() => Ok(()),
-            _ => Err(damaged(path, "something has been added to its end")),
+    /// A table in memory that holds only `file`, if every byte of that is as it was written.
+    async fn checked_copy(&self, file: &DataFile) -> Result<Self> {
+        let path = self.locate(file.path());
+        let bytes = self.read_ranges(file.path(), std::slice::from_ref(&(0..file.bytes()))).await?;
+        let copy = Self::new(Storage::in_memory(), self.folder().clone());
+        copy.storage().store.put(&path, bytes.into_iter().collect()).await?;
+        let (tail, pages) = (Tail::read(&copy, file).await?, 0..file.seal().tail_start);
+        tail.read_ranges((&copy, file), std::slice::from_ref(&pages)).await?;
+        if self.storage().store.head(&path).await?.size != file.bytes() {
+            return Err(damaged(path, "something has been added to its end"));
         }
+        Ok(copy)
     }
 
     async fn check_vector(&self, file: &DataFile) -> Result<()> {
@@ -99,34 +115,31 @@ impl Table {
         }
     }
 
-    /// Decodes every row, and fails if a `NOT NULL` column has one. With a `key`, the files must be sorted by it.
-    pub async fn check_rows(
+    /// Decodes every row, retired ones too.
+    async fn check_rows(
         &self,
-        state: &TableState,
-        key: Option<Arc<SortKey>>,
-        workers: usize,
+        file: &DataFile,
+        columns: &Schema,
+        key: Option<&SortKey>,
     ) -> Result<()> {
-        let (table, columns) = (self.clone(), Arc::clone(state.schema.arrow()));
-        let check = move |file: Arc<DataFile>| {
-            let (table, columns, key) = (table.clone(), Arc::clone(&columns), key.clone());
-            async move {
-                let reader = FileReader::open(&table, &file).await?;
-                let stored = (0..columns.fields().len())
-                    .filter(|&at| reader.has_column(columns.field(at).name()));
-                let columns = Arc::new(columns.project(&stored.collect::<Vec<_>>())?);
-                for (group, rows) in reader.row_groups().iter().enumerate() {
-                    reader
-                        .read(group, &columns, Rows::Stored, rows.len())
-                        .await?
-                        .try_for_each(|rows| rows.map(drop))?;
-                }
-                match key {
-                    Some(key) => key.check_order(&reader).await,
-                    None => Ok(()),
-                }
-            }
+        let mut add = file.add.clone();
+        // A copy does not hold it.
+        add.deletion_vector = None;
+        let Some(whole) = DataFile::from_add(add) else {
+            return internal_err!("{} has no row count or seal", file.path());
         };
-        map_in_parallel(state.files.clone(), workers, check).await.map(drop)
+        let reader = FileReader::open(self, &Arc::new(whole)).await?;
+        let stored =
+            (0..columns.fields().len()).filter(|&at| reader.has_column(columns.field(at).name()));
+        let columns = Arc::new(columns.project(&stored.collect::<Vec<_>>())?);
+        for (group, rows) in reader.row_groups().iter().enumerate() {
+            let mut batches = reader.read(group, &columns, Rows::Stored, rows.len()).await?;
+            batches.try_for_each(|batch| batch.map(drop))?;
+        }
+        match key {
+            Some(key) => key.check_order(&reader).await,
+            None => Ok(()),
+        }
     }
 
     /// Fails if two live rows of the `wanted` files have one `key`.

@@ -23,9 +23,8 @@ impl Execution {
         if let Some(version) = version {
             state = table.at_version(&state, version).await?;
         }
-        table.check_files(&state, self.workers()).await?;
         let key = self.rules(&state)?.map(|rules| rules.sort_key);
-        table.check_rows(&state, key.clone(), self.workers()).await?;
+        table.check_files(&state, key.clone(), self.workers()).await?;
         let rules = match (key, state.kind) {
             (Some(key), _) => {
                 table
