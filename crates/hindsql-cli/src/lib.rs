@@ -2,6 +2,7 @@
 #![expect(clippy::print_stderr, reason = "this is the part that talks to people")]
 
 mod history;
+mod interrupts;
 mod location;
 mod output;
 mod project;
@@ -19,6 +20,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use hindsql::STACK_BYTES;
+use interrupts::Watcher;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -59,7 +61,7 @@ enum Command {
     },
 }
 
-fn run(command: Command) -> Result<ExitCode, Failure> {
+fn run(command: Command, watcher: &Watcher) -> Result<ExitCode, Failure> {
     let threads = match command {
         Command::Sql(sql::Arguments { threads: Some(threads), .. }) => threads.into(),
         _ => std::thread::available_parallelism().map_or(1, usize::from),
@@ -72,7 +74,7 @@ fn run(command: Command) -> Result<ExitCode, Failure> {
         .enable_all()
         .build()?;
     let outcome = match command {
-        Command::Sql(arguments) => runtime.block_on(sql::run(arguments)),
+        Command::Sql(arguments) => runtime.block_on(sql::run(arguments, watcher)),
         Command::History(arguments) => runtime.block_on(history::run(arguments)),
         Command::Project(command) => project::run(*command, runtime.handle().clone()),
         #[cfg(feature = "serve")]
@@ -108,11 +110,8 @@ fn arguments(words: Vec<OsString>) -> Arguments {
 /// Runs the command line `words`, of which the first is the program.
 pub fn main(words: Vec<OsString>) -> ExitCode {
     let command = arguments(words).command.unwrap_or(Command::Sql(sql::Arguments::default()));
-    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| run(command));
-    match thread
-        .map_err(Failure::from)
-        .and_then(|thread| thread.join().unwrap_or(Ok(ExitCode::FAILURE)))
-    {
+    let outcome = interrupts::watch(|watcher| run(command, watcher)).map_err(Failure::from);
+    match outcome.and_then(|ended| ended.unwrap_or(Ok(ExitCode::FAILURE))) {
         Ok(code) => code,
         // The reader has gone, as `head` does, and wants no message.
         Err(error)

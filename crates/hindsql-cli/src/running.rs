@@ -12,8 +12,6 @@ use crate::output::{self, Printing, Sink};
 
 /// Shorter work shows no bar.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// How long an interrupted statement has to remove its files.
-const CLEANING: Duration = Duration::from_mins(1);
 const TICK: Duration = Duration::from_millis(100);
 /// How much of a long line is shown on each side of a mistake.
 const CONTEXT_CHARACTERS: usize = 60;
@@ -32,35 +30,6 @@ pub(crate) async fn run_script(
         }
     }
     Ok(())
-}
-
-/// Runs `work`, or gives `None` after Ctrl-C, once what it had written has been removed.
-pub(crate) async fn until_interrupted<T>(
-    work: impl Future<Output = T>,
-) -> Result<Option<T>, Failure> {
-    let (tell, told) = tokio::sync::oneshot::channel();
-    // On a thread of its own, since a busy statement can keep every other from noticing.
-    let watcher = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    std::thread::spawn(move || {
-        if watcher.block_on(tokio::signal::ctrl_c()).is_ok() && tell.send(()).is_ok() {
-            watcher.block_on(async {
-                let again = |patience| tokio::time::timeout(patience, tokio::signal::ctrl_c());
-                if again(PATIENCE).await.is_err() {
-                    eprintln!("still stopping; Ctrl-C again leaves its files for a later vacuum");
-                    again(CLEANING).await.ok();
-                }
-            });
-            std::process::exit(crate::sql::INTERRUPTED.into());
-        }
-    });
-    tokio::select! {
-        outcome = work => return Ok(Some(outcome)),
-        Ok(()) = told => {}
-    }
-    while tokio::runtime::Handle::current().metrics().num_alive_tasks() > 0 {
-        std::thread::sleep(TICK / 10);
-    }
-    Ok(None)
 }
 
 /// A bar that is kept up to date until this is dropped. It has a thread, since every task may be busy.

@@ -8,13 +8,12 @@ use std::process::ExitCode;
 use bytesize::ByteSize;
 use hindsql::Options;
 
+use crate::interrupts::{INTERRUPTED, Watcher};
 use crate::location::Location;
 use crate::output::{Format, Printing};
-use crate::running::{report, run_script, until_interrupted};
+use crate::running::{report, run_script};
 use crate::{Failure, shell};
 
-/// As shells report a process that SIGINT has ended.
-pub(crate) const INTERRUPTED: u8 = 130;
 const SHOWN_ROWS: usize = 40;
 
 #[derive(Default, clap::Args)]
@@ -52,7 +51,7 @@ pub(crate) struct Arguments {
     memory_limit: Option<ByteSize>,
 }
 
-pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
+pub(crate) async fn run(arguments: Arguments, watcher: &Watcher) -> Result<ExitCode, Failure> {
     let script = match (arguments.sql, &arguments.file) {
         (Some(sql), _) => Some(sql),
         (None, Some(file)) => Some(read_script(file)?),
@@ -72,10 +71,11 @@ pub(crate) async fn run(arguments: Arguments) -> Result<ExitCode, Failure> {
     let printing =
         Printing { format: arguments.format, most_rows: arguments.max_rows.or(Some(SHOWN_ROWS)) };
     let Some(script) = script else {
-        return shell::run(database, printing).await.map(|()| ExitCode::SUCCESS);
+        return shell::run(database, printing, watcher).await.map(|()| ExitCode::SUCCESS);
     };
     let script = script.trim_start_matches('\u{feff}');
-    let Some(outcome) = until_interrupted(run_script(&database, script, printing)).await? else {
+    let Some(outcome) = watcher.until_interrupted(run_script(&database, script, printing)).await
+    else {
         eprintln!("interrupted; the statement under way is whole or absent");
         return Ok(ExitCode::from(INTERRUPTED));
     };

@@ -3,7 +3,7 @@
 mod completion;
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use clap::ValueEnum;
 use completion::Assistant;
@@ -15,12 +15,11 @@ use tokio::runtime::Handle;
 use tokio::task::{JoinHandle, block_in_place};
 
 use crate::Failure;
+use crate::interrupts::{Watcher, way_out};
 use crate::output::{Format, Printing};
 use crate::running::{report, run_script};
 
 const KEPT_LINES: usize = 5000;
-/// How long a cancelled statement has to stop before another way out is offered.
-const GRACE: Duration = Duration::from_secs(1);
 const HELP: &str = "\
 End a statement with ; and press Tab to complete a name or a path.
 Ctrl-C cancels the statement, Ctrl-R searches the history, and Ctrl-D leaves.
@@ -32,11 +31,11 @@ Ctrl-C cancels the statement, Ctrl-R searches the history, and Ctrl-D leaves.
 .timer on|off                     Print how long each entry took
 .quit                             Leave";
 
-struct Shell {
+struct Shell<'a> {
     database: Database,
     printing: Printing,
     is_timed: bool,
-    watcher: Handle,
+    watcher: &'a Watcher,
 }
 
 fn is_farewell(typed: &str) -> bool {
@@ -49,15 +48,11 @@ fn history_file() -> Option<PathBuf> {
         .or_else(|| Some(std::env::home_dir()?.join(".hindsql_history")))
 }
 
-/// A runtime that only hears signals and keeps time, which the other cannot while all its threads are busy.
-fn watcher() -> std::io::Result<Handle> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let handle = runtime.handle().clone();
-    std::thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-    Ok(handle)
-}
-
-pub(crate) async fn run(database: Database, printing: Printing) -> Result<(), Failure> {
+pub(crate) async fn run(
+    database: Database,
+    printing: Printing,
+    watcher: &Watcher,
+) -> Result<(), Failure> {
     eprintln!(
         "hindsql {}. End a statement with ; and type .help for more.",
         env!("CARGO_PKG_VERSION")
@@ -75,7 +70,7 @@ pub(crate) async fn run(database: Database, printing: Printing) -> Result<(), Fa
     }));
     // The shell works without a history.
     let _ = history.as_ref().map(|file| editor.load_history(file));
-    let mut shell = Shell { database, printing, is_timed: false, watcher: watcher()? };
+    let mut shell = Shell { database, printing, is_timed: false, watcher };
     loop {
         let typed = match block_in_place(|| editor.readline("hindsql> ")) {
             Ok(typed) if !is_farewell(typed.trim()) => typed,
@@ -96,7 +91,7 @@ pub(crate) async fn run(database: Database, printing: Printing) -> Result<(), Fa
     }
 }
 
-impl Shell {
+impl Shell<'_> {
     /// The SQL that `typed` stands for, or `None` for a command that is already done.
     fn script_for(&mut self, typed: &str) -> Result<Option<String>, Failure> {
         let command = typed.trim().trim_end_matches(';');
@@ -123,12 +118,7 @@ impl Shell {
 
     /// Waits for a cancelled statement, which stops only between two steps of its work.
     async fn wait_for(&self, task: JoinHandle<()>) -> Result<(), Failure> {
-        let impatience = async {
-            self.watcher.spawn(async { tokio::time::sleep(GRACE).await }).await?;
-            eprintln!("\nstill stopping; Ctrl-C again leaves the shell");
-            tokio::signal::ctrl_c().await?;
-            Err("left before the statement stopped".into())
-        };
+        let left = self.watcher.spawn(way_out("\nstill stopping; Ctrl-C again leaves the shell"));
         tokio::select! {
             outcome = task => {
                 if outcome.is_err() {
@@ -136,7 +126,7 @@ impl Shell {
                 }
                 Ok(())
             }
-            left = impatience => left,
+            () = left => Err("left before the statement stopped".into()),
         }
     }
 
