@@ -21,6 +21,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use hindsql::STACK_BYTES;
 use interrupts::Watcher;
+use tokio::runtime::{Builder, Runtime};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -61,18 +62,21 @@ enum Command {
     },
 }
 
-fn run(command: Command, watcher: &Watcher) -> Result<ExitCode, Failure> {
-    let threads = match command {
-        Command::Sql(sql::Arguments { threads: Some(threads), .. }) => threads.into(),
-        _ => std::thread::available_parallelism().map_or(1, usize::from),
-    };
-    let runtime = tokio::runtime::Builder::new_multi_thread()
+/// The threads that run a database's work: by default, one a core.
+pub fn runtime(threads: Option<u16>) -> std::io::Result<Runtime> {
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = threads.map_or_else(cores, usize::from);
+    Builder::new_multi_thread()
         .worker_threads(threads)
         // Each keeps memory of its own, and a few are enough to keep a local disk busy.
         .max_blocking_threads(threads * 4)
         .thread_stack_size(STACK_BYTES)
         .enable_all()
-        .build()?;
+        .build()
+}
+
+fn run(command: Command, watcher: &Watcher) -> Result<ExitCode, Failure> {
+    let runtime = runtime(if let Command::Sql(sql) = &command { sql.threads } else { None })?;
     let outcome = match command {
         Command::Sql(arguments) => runtime.block_on(sql::run(arguments, watcher)),
         Command::History(arguments) => runtime.block_on(history::run(arguments)),

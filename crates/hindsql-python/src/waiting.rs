@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Runtime;
 
 use crate::errors::{Error, raised};
 
@@ -18,10 +18,7 @@ fn runtime() -> PyResult<&'static Runtime> {
     if let Some((_, runtime)) = known.filter(|(process, _)| *process == std::process::id()) {
         return Ok(runtime);
     }
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut builder = Builder::new_multi_thread();
-    builder.max_blocking_threads(cores * 4).thread_stack_size(hindsql::STACK_BYTES).enable_all();
-    Ok(known.insert((std::process::id(), Box::leak(Box::new(builder.build()?)))).1)
+    Ok(known.insert((std::process::id(), Box::leak(Box::new(hindsql_cli::runtime(None)?)))).1)
 }
 
 pub(crate) fn wait_for<T: Send + 'static>(
