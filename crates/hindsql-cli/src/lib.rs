@@ -62,6 +62,13 @@ enum Command {
     },
 }
 
+/// `Command` with only `sql`, so that a short statement does not wait for clap to build the
+/// hundreds of flags of the others.
+#[derive(Parser)]
+enum OnlySql {
+    Sql(sql::Arguments),
+}
+
 /// The threads that run a database's work: by default, one a core.
 pub fn runtime(threads: Option<u16>) -> std::io::Result<Runtime> {
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
@@ -96,6 +103,10 @@ fn run(command: Command, watcher: &Watcher) -> Result<ExitCode, Failure> {
 }
 
 fn arguments(words: Vec<OsString>) -> Arguments {
+    // Help and mistakes are left to the whole parser.
+    if let Ok(OnlySql::Sql(sql)) = OnlySql::try_parse_from(&words) {
+        return Arguments { command: Some(Command::Sql(sql)) };
+    }
     let (mut words, env) = (words.into_iter(), project::environment());
     let (program, commands) =
         (words.next(), project::Command::augment_subcommands(clap::Command::new("hindsql")));
