@@ -1,12 +1,13 @@
 //! dbt projects on hindsql: loading, Jinja, materializations and the runner.
 //!
-//! A command goes one way:
+//! `project` takes a command one way:
 //!
 //! | Step | Module |
 //! |---|---|
 //! | The profile, the packages and their macros | `settings` |
 //! | Files to a manifest of nodes | `load`, rendering through `context` |
-//! | Flags to selected nodes, in order | `project`, by `hindsql-selector` |
+//! | The artifacts that `--state` names | `earlier` |
+//! | Flags to selected nodes, in order | `selection`, by `hindsql-selector` |
 //! | Each node skipped or built | `run` |
 //! | `manifest.json` and the results | `artifacts` |
 //!
@@ -19,6 +20,7 @@ mod artifacts;
 mod connection;
 mod context;
 mod data;
+mod earlier;
 mod error;
 mod files;
 mod flags;
@@ -27,6 +29,7 @@ mod load;
 mod outcome;
 mod project;
 mod run;
+mod selection;
 mod settings;
 mod sql;
 mod yaml;
