@@ -7,8 +7,9 @@ use hindsql_jinja::{Origin, Template, dict, from_json, keywords, list};
 use hindsql_selector::{Fields, ResourceType};
 use serde_json::{Value, json};
 
-use super::nodes::{below_top, checksum, finish, named, set};
+use super::nodes::{below_top, checksum, named, set};
 use super::properties::{Description, Entry, tags_of, tests_of};
+use super::settling::finish;
 use super::{Body, Code, Parsed, config};
 use crate::context::Scope;
 use crate::error::{Error, Result, refuse, suggestion};

@@ -3,6 +3,7 @@
 //! 1. `properties` reads the YAML files into entries.
 //! 2. `nodes` renders each SQL file, with its entry, to find its config and its references.
 //!    `generic_tests`, `sources` and `declared` make the nodes that exist only in YAML.
+//!    `settling` ends each one's config, and says where it lands.
 //! 3. `links` turns references into edges.
 //!
 //! Steps 1 and 2 run on every core. Nothing is cached between commands, so nothing can be stale.
@@ -14,6 +15,7 @@ mod generic_tests;
 mod links;
 mod nodes;
 mod properties;
+mod settling;
 mod sources;
 
 use std::path::PathBuf;
