@@ -9,7 +9,7 @@ use hindsql::arrow::datatypes::SchemaRef;
 use hindsql::{Database, Output, Relation, Statement, TableName};
 use tokio::runtime::Handle;
 
-use crate::Result;
+use crate::error::{Error, Result};
 use crate::sql::quoted;
 
 #[derive(Debug, Clone)]
@@ -64,6 +64,11 @@ impl Connection {
             };
         }
         Ok(answer)
+    }
+
+    /// The same for SQL that a user wrote: an error quotes its line.
+    pub fn run_quoting(&self, script: &str) -> Result<Answer> {
+        self.run(script).map_err(|cause| Error::in_sql(&cause, script))
     }
 
     pub fn relation(&self, name: &TableName) -> Result<Option<Relation>> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hindsql::Storage;
 use hindsql_selector::Node;
 
-use crate::Outcome;
+use crate::{Outcome, Result};
 
 pub(crate) const SECRET_PREFIX: &str = "DBT_ENV_SECRET_";
 
@@ -53,6 +53,11 @@ impl Host {
     /// `text` with stars in place of every secret.
     pub fn hide_secrets(&self, text: &str) -> String {
         hide_secrets(text, &self.env)
+    }
+
+    /// Does `work`, and hides the secrets in its error.
+    pub(crate) fn discreetly<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        work().map_err(|cause| cause.reworded(|text| self.hide_secrets(text)))
     }
 
     pub(crate) fn say(&self, event: for<'a> fn(&'a str) -> Event<'a>, text: &str) {

@@ -27,21 +27,17 @@ pub struct Project {
     pub(crate) retried: Option<Arc<[String]>>,
 }
 
-fn discreetly<T>(host: &Host, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    work().map_err(|cause| cause.reworded(|text| host.hide_secrets(text)))
-}
-
 /// The database of the project's target, without reading any model.
 pub fn open_database(flags: &Flags, host: &Host) -> Result<Database> {
     let basics = locate(Command::Parse, flags, host)?;
-    discreetly(&basics.host, || Ok(Target::load(&basics)?.connect(&basics)?.database))
+    basics.host.discreetly(|| Ok(Target::load(&basics)?.connect(&basics)?.database))
 }
 
 impl Project {
     /// Reads and checks the whole project, and the artifacts that `--state` names.
     pub fn load(command: Command, flags: &Flags, host: &Host) -> Result<Self> {
-        let basics = discreetly(host, || locate(command, flags, host))?;
-        discreetly(&basics.host, || {
+        let basics = host.discreetly(|| locate(command, flags, host))?;
+        basics.host.discreetly(|| {
             let settings = Arc::new(Settings::load(&basics)?);
             let (contents, earlier) =
                 rayon::join(|| Contents::load(&settings), || Earlier::read(&settings));
@@ -109,7 +105,7 @@ impl Project {
 
     /// The selected nodes, by unique id.
     pub fn list(&self) -> Result<Vec<&Node>> {
-        discreetly(self.settings.host(), || {
+        self.settings.host().discreetly(|| {
             let selection = self.select(&self.graph()?)?;
             self.write_manifest(false)?;
             Ok(selection.nodes.into_iter().map(|selected| selected.node).collect())
@@ -118,7 +114,7 @@ impl Project {
 
     /// What [`run`](Self::run) would do. It writes nothing.
     pub fn forecast(&self) -> Result<Forecast<'_>> {
-        discreetly(self.settings.host(), || {
+        self.settings.host().discreetly(|| {
             let graph = self.graph()?;
             let mut selection = self.select(&graph)?;
             selection.nodes.retain(|selected| {
@@ -132,7 +128,7 @@ impl Project {
     /// Carries out the command on the selected nodes. A node's failure is in the report; an error
     /// means that nothing ran.
     pub fn run(&self) -> Result<Report> {
-        discreetly(self.settings.host(), || {
+        self.settings.host().discreetly(|| {
             let (graph, command) = (self.graph()?, self.command());
             let mut selection = self.select(&graph)?;
             match command {
@@ -184,7 +180,7 @@ impl Project {
         work: impl FnOnce(&Arc<Run>) -> Result<Vec<Outcome>>,
         recorded: Fields,
     ) -> Result<Report> {
-        discreetly(self.settings.host(), || {
+        self.settings.host().discreetly(|| {
             let nothing =
                 self.graph()?.plan(&Selection { nodes: Vec::new(), warnings: Vec::new() }, false);
             let run = Run::start(self, &nothing, false)?;

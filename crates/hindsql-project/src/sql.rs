@@ -20,6 +20,11 @@ pub(crate) fn identity(name: &TableName) -> String {
     name.to_sql().to_lowercase()
 }
 
+/// `query`, fit to stand inside another statement.
+pub(crate) fn without_end(query: &str) -> &str {
+    query.trim_end().trim_end_matches(';')
+}
+
 /// `query` with `tables`, each `name as (...)`, before any of its own.
 pub(crate) fn with_tables(query: &str, tables: &[&str]) -> String {
     if tables.is_empty() {

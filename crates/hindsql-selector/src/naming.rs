@@ -87,6 +87,11 @@ impl Node {
         self.text("access").or_else(|| self.setting("access").as_str()).unwrap_or("protected")
     }
 
+    /// Whether it is a Python model.
+    pub fn is_python(&self) -> bool {
+        self.text("language") == Some("python")
+    }
+
     pub(crate) fn is_generic_test(&self) -> bool {
         self.resource_type == ResourceType::Test && !self.detail("test_metadata").is_null()
     }

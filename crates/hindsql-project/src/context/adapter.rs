@@ -163,7 +163,7 @@ fn dispatch(scope: &Arc<Scope>, args: &[Value], is_node: bool) -> Result<Value, 
 fn execute(scope: &Scope, connection: &Connection, args: &[Value]) -> Result<Value> {
     let [sql, _, _, _] = arguments("execute", args, ["sql", "auto_begin", "fetch", "limit"])?;
     let sql = text(&sql.unwrap_or_default());
-    let answer = connection.run(&sql).map_err(|cause| crate::Error::in_sql(&cause, &sql))?;
+    let answer = connection.run_quoting(&sql)?;
     response(scope, &answer)
 }
 

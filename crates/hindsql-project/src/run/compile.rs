@@ -121,7 +121,7 @@ impl Run {
             return Ok(Arc::clone(known));
         }
         let node = &self.project.manifest().nodes[id];
-        if node.text("language") == Some("python") {
+        if node.is_python() {
             refuse!("{} is a Python model, which hindsql does not run", node.name);
         }
         let (scope, name) =

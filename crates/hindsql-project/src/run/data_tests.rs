@@ -12,7 +12,7 @@ use crate::context::cells;
 use crate::error::{Result, refuse};
 use crate::outcome::Ending;
 use crate::settings::Settings;
-use crate::{Outcome, Status, data};
+use crate::{Outcome, Status, data, sql};
 
 /// The records of a target's passed tests, by unique id. Losing one only costs a run of its test.
 #[derive(Debug)]
@@ -104,7 +104,7 @@ impl Job<'_> {
     fn judge(&self, outcome: &mut Outcome) -> Result<Ending> {
         let setting = |name| data::text(self.node.setting(name));
         self.run_hooks("pre-hook")?;
-        let mut rows = format!("(\n{}\n)", self.sql.trim_end().trim_end_matches(';'));
+        let mut rows = format!("(\n{}\n)", sql::without_end(&self.sql));
         if !self.node.setting("limit").is_null() {
             rows = format!("(select * from {rows} limit {})", setting("limit"));
         }

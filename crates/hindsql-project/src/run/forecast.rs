@@ -43,7 +43,7 @@ impl Run {
     ) -> Result<(Verdict, String)> {
         if node.resource_type == ResourceType::UnitTest {
             return Ok((Verdict::Skip, NO_UNIT_TESTS.to_owned()));
-        } else if node.text("language") == Some("python") {
+        } else if node.is_python() {
             return Ok((Verdict::Skip, NO_PYTHON.to_owned()));
         } else if has_relation(node) && self.connection.relation(&self.place_of(node)?)?.is_none() {
             return Ok((Verdict::Run, "it does not exist".to_owned()));

@@ -70,7 +70,7 @@ impl Run {
             _ => refuse!("a freshness rule needs loaded_at_field or loaded_at_query"),
         };
         let query = format!("select epoch_us(cast((\n{newest}\n) as timestamp))");
-        let answer = connection.run(&query).map_err(|cause| Error::in_sql(&cause, &query))?;
+        let answer = connection.run_quoting(&query)?;
         let micros = answer
             .batches
             .iter()

@@ -29,7 +29,7 @@ impl Run {
             .ok()
             .and_then(|hook| hook.get("sql").map(data::text));
         let statements = wrapped.unwrap_or(rendered);
-        connection.run(&statements).map_err(|cause| Error::in_sql(&cause, &statements))?;
+        connection.run_quoting(&statements)?;
         Ok(statements)
     }
 

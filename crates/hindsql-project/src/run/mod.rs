@@ -178,10 +178,10 @@ impl Run {
             (Command::Freshness, _) => self.check_freshness(node, outcome),
             _ if is_only_declared(node) => Ok(Status::NoOp.with("")),
             (_, ResourceType::UnitTest) => Ok(Status::NotRun.with(NO_UNIT_TESTS)),
-            (Command::Compile | Command::Show, _) if node.text("language") == Some("python") => {
+            (Command::Compile | Command::Show, _) if node.is_python() => {
                 Ok(Status::NotRun.with(NO_PYTHON))
             }
-            _ if node.text("language") == Some("python") => Ok(Status::Skipped.with(NO_PYTHON)),
+            _ if node.is_python() => Ok(Status::Skipped.with(NO_PYTHON)),
             (Command::Compile | Command::Show, _) => prepare(false, outcome)?.only_compile(outcome),
             (_, ResourceType::Test) => prepare(false, outcome)?.test(outcome),
             (_, ResourceType::Snapshot) if self.flags().dry_run => {

@@ -8,9 +8,9 @@ use super::staleness::Recipe;
 use super::trials::is_partial;
 use crate::connection::Answer;
 use crate::context::cells;
-use crate::error::{Error, Result, refuse};
+use crate::error::{Result, refuse};
 use crate::outcome::Ending;
-use crate::sql::{joined, literal};
+use crate::sql::{joined, literal, without_end};
 use crate::{Status, data, files};
 
 fn option(value: &Value) -> String {
@@ -28,10 +28,6 @@ fn option(value: &Value) -> String {
         }
         text => literal(&data::text(text)),
     }
-}
-
-fn without_end(query: &str) -> &str {
-    query.trim_end().trim_end_matches(';')
 }
 
 impl Job<'_> {
@@ -152,8 +148,7 @@ impl Job<'_> {
             hindsql_jinja::text(&self.scope.call(own, &[])?)
         );
         // In another session: the time of a run is no input of it.
-        let answer =
-            self.connection.fresh().run(&query).map_err(|cause| Error::in_sql(&cause, &query))?;
+        let answer = self.connection.fresh().run_quoting(&query)?;
         let times = answer
             .batches
             .iter()

@@ -49,7 +49,7 @@ pub(super) fn declared(folder: &Path, basics: &Arc<Basics>) -> Result<Vec<(Yaml,
 /// Clones the project's git packages into `dbt_packages`, with those that they name.
 pub fn install_packages(flags: &Flags, host: &Host) -> Result<()> {
     let basics = locate(Command::Parse, flags, host)?;
-    install_all(&basics).map_err(|cause| cause.reworded(|text| basics.host.hide_secrets(text)))
+    basics.host.discreetly(|| install_all(&basics))
 }
 
 fn install_all(basics: &Arc<Basics>) -> Result<()> {

@@ -33,10 +33,9 @@ pub(super) struct Pair<'n> {
 impl Pair<'_> {
     pub(super) fn body(&self, warnings: &mut Vec<String>) -> Option<String> {
         if self.new.resource_type != ResourceType::Seed {
-            let is_python = || self.new.text("language") == Some("python");
             return self
                 .differs("raw_code")
-                .then(|| changed(if is_python() { "code" } else { "SQL" }));
+                .then(|| changed(if self.new.is_python() { "code" } else { "SQL" }));
         }
         if self.new.checksum.as_ref().is_some_and(|checksum| checksum.name == "path") {
             let name = &self.new.name;
