@@ -42,7 +42,7 @@ mod template;
 mod values;
 mod written;
 
-pub use minijinja::value::{Enumerator, Kwargs, Object, ObjectRepr, ValueKind};
+pub use minijinja::value::{Enumerator, Object, ObjectRepr};
 pub use minijinja::{Error, ErrorKind, State, Value};
 
 pub use crate::arguments::{arguments, call, function, keywords, split_keywords};

@@ -49,16 +49,8 @@ impl Template {
     /// `as_bool`, `as_number` or `as_native` was applied to it. As in dbt, an expression of
     /// nothing but literals counts as text.
     pub fn render_native(&self, globals: &Value) -> Result<Value, Failure> {
-        self.native(globals, false)
-    }
-
-    /// As [`render_native`](Self::render_native), with the leniency of the parse pass.
-    pub fn render_native_leniently(&self, globals: &Value) -> Result<Value, Failure> {
-        self.native(globals, true)
-    }
-
-    fn native(&self, globals: &Value, is_lenient: bool) -> Result<Value, Failure> {
-        let Output { text, printed } = self.run(globals, Mode { is_lenient, is_native: true })?;
+        let mode = Mode { is_native: true, ..Mode::STRICT };
+        let Output { text, printed } = self.run(globals, mode)?;
         match &self.0 {
             Content::Plain(_) => {
                 let text = text.replace("\r\n", "\n");

@@ -47,7 +47,7 @@ impl Selectors {
     }
 
     /// The name of the one with `default: true`, which applies when a request selects nothing itself.
-    pub fn default_name(&self) -> Option<&str> {
+    pub(crate) fn default_name(&self) -> Option<&str> {
         self.default.as_deref()
     }
 
