@@ -2,6 +2,7 @@
 #![expect(clippy::print_stderr, reason = "this is the part that talks to people")]
 
 mod history;
+mod interrupts;
 mod location;
 mod output;
 mod project;
@@ -19,6 +20,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use hindsql::STACK_BYTES;
+use interrupts::Watcher;
+use tokio::runtime::{Builder, Runtime};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -59,20 +62,30 @@ enum Command {
     },
 }
 
-fn run(command: Command) -> Result<ExitCode, Failure> {
-    let threads = match command {
-        Command::Sql(sql::Arguments { threads: Some(threads), .. }) => threads.into(),
-        _ => std::thread::available_parallelism().map_or(1, usize::from),
-    };
-    let runtime = tokio::runtime::Builder::new_multi_thread()
+/// `Command` with only `sql`, so that a short statement does not wait for clap to build the
+/// hundreds of flags of the others.
+#[derive(Parser)]
+enum OnlySql {
+    Sql(sql::Arguments),
+}
+
+/// The threads that run a database's work: by default, one a core.
+pub fn runtime(threads: Option<u16>) -> std::io::Result<Runtime> {
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = threads.map_or_else(cores, usize::from);
+    Builder::new_multi_thread()
         .worker_threads(threads)
         // Each keeps memory of its own, and a few are enough to keep a local disk busy.
         .max_blocking_threads(threads * 4)
         .thread_stack_size(STACK_BYTES)
         .enable_all()
-        .build()?;
+        .build()
+}
+
+fn run(command: Command, watcher: &Watcher) -> Result<ExitCode, Failure> {
+    let runtime = runtime(if let Command::Sql(sql) = &command { sql.threads } else { None })?;
     let outcome = match command {
-        Command::Sql(arguments) => runtime.block_on(sql::run(arguments)),
+        Command::Sql(arguments) => runtime.block_on(sql::run(arguments, watcher)),
         Command::History(arguments) => runtime.block_on(history::run(arguments)),
         Command::Project(command) => project::run(*command, runtime.handle().clone()),
         #[cfg(feature = "serve")]
@@ -90,6 +103,10 @@ fn run(command: Command) -> Result<ExitCode, Failure> {
 }
 
 fn arguments(words: Vec<OsString>) -> Arguments {
+    // Help and mistakes are left to the whole parser.
+    if let Ok(OnlySql::Sql(sql)) = OnlySql::try_parse_from(&words) {
+        return Arguments { command: Some(Command::Sql(sql)) };
+    }
     let (mut words, env) = (words.into_iter(), project::environment());
     let (program, commands) =
         (words.next(), project::Command::augment_subcommands(clap::Command::new("hindsql")));
@@ -108,11 +125,8 @@ fn arguments(words: Vec<OsString>) -> Arguments {
 /// Runs the command line `words`, of which the first is the program.
 pub fn main(words: Vec<OsString>) -> ExitCode {
     let command = arguments(words).command.unwrap_or(Command::Sql(sql::Arguments::default()));
-    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| run(command));
-    match thread
-        .map_err(Failure::from)
-        .and_then(|thread| thread.join().unwrap_or(Ok(ExitCode::FAILURE)))
-    {
+    let outcome = interrupts::watch(|watcher| run(command, watcher)).map_err(Failure::from);
+    match outcome.and_then(|ended| ended.unwrap_or(Ok(ExitCode::FAILURE))) {
         Ok(code) => code,
         // The reader has gone, as `head` does, and wants no message.
         Err(error)

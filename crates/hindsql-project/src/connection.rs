@@ -9,8 +9,8 @@ use hindsql::arrow::datatypes::SchemaRef;
 use hindsql::{Database, Output, Relation, Statement, TableName};
 use tokio::runtime::Handle;
 
-use crate::Result;
-use crate::sql::{full_name, quoted};
+use crate::error::{Error, Result};
+use crate::sql::quoted;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Connection {
@@ -66,6 +66,11 @@ impl Connection {
         Ok(answer)
     }
 
+    /// The same for SQL that a user wrote: an error quotes its line.
+    pub fn run_quoting(&self, script: &str) -> Result<Answer> {
+        self.run(script).map_err(|cause| Error::in_sql(&cause, script))
+    }
+
     pub fn relation(&self, name: &TableName) -> Result<Option<Relation>> {
         Ok(self.wait(self.database.relation(name))?)
     }
@@ -83,7 +88,7 @@ impl Connection {
     pub fn drop_relation(&self, name: &TableName) -> Result<()> {
         if let Some(relation) = self.relation(name)? {
             let noun = if relation.kind == hindsql::Kind::View { "view" } else { "table" };
-            self.run(&format!("drop {noun} if exists {}", full_name(name)))?;
+            self.run(&format!("drop {noun} if exists {}", name.to_sql()))?;
         }
         Ok(())
     }

@@ -126,7 +126,7 @@ impl Run {
 
     fn make_room_for(&self, name: &TableName) -> Result<()> {
         let key = [name.database.clone(), name.schema.clone()];
-        self.settings().check_storable(&crate::sql::full_name(name))?;
+        self.settings().check_storable(&name.to_sql())?;
         if !self.schemas.lock().contains(&key) {
             self.connection.make_room_for(name)?;
             self.schemas.lock().insert(key);
@@ -178,10 +178,10 @@ impl Run {
             (Command::Freshness, _) => self.check_freshness(node, outcome),
             _ if is_only_declared(node) => Ok(Status::NoOp.with("")),
             (_, ResourceType::UnitTest) => Ok(Status::NotRun.with(NO_UNIT_TESTS)),
-            (Command::Compile | Command::Show, _) if node.text("language") == Some("python") => {
+            (Command::Compile | Command::Show, _) if node.is_python() => {
                 Ok(Status::NotRun.with(NO_PYTHON))
             }
-            _ if node.text("language") == Some("python") => Ok(Status::Skipped.with(NO_PYTHON)),
+            _ if node.is_python() => Ok(Status::Skipped.with(NO_PYTHON)),
             (Command::Compile | Command::Show, _) => prepare(false, outcome)?.only_compile(outcome),
             (_, ResourceType::Test) => prepare(false, outcome)?.test(outcome),
             (_, ResourceType::Snapshot) if self.flags().dry_run => {
