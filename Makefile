@@ -74,6 +74,9 @@ bench: $(PEERS)/ready
 	$(BENCH) bench/scale.py $(BENCH_FLAGS)
 	$(BENCH) bench/interfaces.py $(BENCH_FLAGS)
 	$(BENCH) bench/queries.py $(BENCH_FLAGS)
+	$(BENCH) bench/breadth.py $(BENCH_FLAGS)
+	$(BENCH) bench/breadth.py $(BENCH_FLAGS) --rows 20000
+	$(BENCH) bench/project_rows.py $(BENCH_FLAGS)
 	$(BENCH) bench/project.py $(BENCH_FLAGS) --build
 	$(BENCH) bench/project.py $(BENCH_FLAGS) --build --alone --models 20000
 

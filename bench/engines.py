@@ -17,8 +17,8 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
-def as_text(row: Iterable[object] | None) -> Row:
-    return [str(cell) for cell in row or []]
+def as_text(row: Iterable[object]) -> Row:
+    return [str(cell) for cell in row]
 
 
 class Command:
@@ -44,7 +44,7 @@ class Python:
         self.db = hindsql.connect(folder)
 
     def run(self, statements: list[str]) -> Row:
-        return as_text([self.db.sql(sql).fetchall()[-1:] or [None] for sql in statements][-1][0])
+        return as_text([self.db.sql(sql).fetchall()[-1:] or [()] for sql in statements][-1][0])
 
     def close(self) -> None:
         del self.db
@@ -72,7 +72,7 @@ class Server:
     def __init__(self, folder: Path, binary: Path) -> None:
         import psycopg
 
-        command = [binary, "serve", "--db", folder, "--listen", "127.0.0.1:0"]
+        command = [str(binary), "serve", "--db", str(folder), "--listen", "127.0.0.1:0"]
         environment = {**os.environ, "HINDSQL_SERVE_PASSWORD": "bench"}
         self.process = subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
         assert self.process.stderr

@@ -24,14 +24,14 @@ from snapshot import make_extract
 OPTIONS = "unique_key = 'id', strategy = 'timestamp', updated_at = 'updated_at', hard_deletes = 'invalidate'"
 PYTHON = """import sys, time, hindsql
 db = hindsql.connect(sys.argv[1])
-for sql in sys.argv[2:]:
+for sql in sys.stdin:
     start = time.perf_counter()
     db.sql(sql).fetchall()
     print(time.perf_counter() - start)"""
 
 
-def output(*command: object) -> str:
-    return subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=True).stdout
+def output(*command: object, given: str | None = None) -> str:
+    return subprocess.run(list(map(str, command)), input=given, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 def compare_interfaces(work: Path, binary: str, rows: int, seed: int, runs: int) -> None:
@@ -48,7 +48,7 @@ def compare_interfaces(work: Path, binary: str, rows: int, seed: int, runs: int)
     }
     db = work / "interfaces"
     programs = {
-        "command": partial(output, binary, "sql", "--db", db, "-c"),
+        "command": partial(output, binary, "sql", "--db", db),
         "python": partial(output, sys.executable, "-c", PYTHON, db),
         "rust": partial(output, Path(binary).parent / "examples/time_sql", db),
     }
@@ -57,12 +57,15 @@ def compare_interfaces(work: Path, binary: str, rows: int, seed: int, runs: int)
         for name, run in programs.items():
             fresh(db)
             for job, sql in jobs.items():
-                seconds.setdefault((job, name), []).append(timed(partial(run, sql)))
+                seconds.setdefault((job, name), []).append(timed(partial(run, given=" ".join(sql.split()))))
     for job in jobs:
         report(job, {name: statistics.median(seconds[job, name]) for name in programs})
     lookups = [f"SELECT amount FROM orders WHERE id = {n * 19_997 % rows}" for n in range(1000)]
-    each = {name: programs[name](*lookups).split()[500:] for name in ["python", "rust"]}
-    report("warm lookup", {name: statistics.median(map(float, times)) for name, times in each.items()})
+    each = {name: programs[name](given="\n".join(lookups)).split()[500:] for name in ["python", "rust"]}
+    report(
+        "warm lookup",
+        {name: statistics.median(float(line.split(",")[0]) for line in times) for name, times in each.items()},
+    )
 
 
 @contextlib.contextmanager

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import duckdb
 
+from common import relation
+
 
 @dataclass
 class Job:
@@ -135,7 +137,7 @@ def replacing_jobs(key: str, base: str, batches: dict[str, list[str]], others: s
     yield Job("", [create])
     for name, files in {"load": [base], **batches}.items():
         ours = [f"INSERT INTO t BY NAME FROM {file}" for file in files]
-        names = ", ".join(duckdb.sql(f"FROM {files[0]}").columns)
+        names = ", ".join(relation(duckdb.sql(f"FROM {files[0]}")).columns)
         theirs = [f"INSERT INTO t ({names}) SELECT {names} FROM file({file})" for file in files]
         yield Job(name, ours, f"SELECT {TOTALS} FROM t", {"clickhouse": theirs})
     yield Job("sum", [f"SELECT {TOTALS} FROM t WHERE quantity > 3"])

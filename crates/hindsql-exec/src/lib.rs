@@ -7,6 +7,7 @@
 //! | The order and the sides of joins | `joins` |
 //! | A join's keys down to the scans below it | `keys` |
 //! | A row to the nearest in time | `asof` |
+//! | The usual sorts, windows and groupings | `shortcuts` |
 //! | Keeping a grouping's table small | `stretches` |
 
 mod asof;
@@ -14,11 +15,13 @@ mod joins;
 mod keys;
 mod parquet;
 mod rules;
+mod shortcuts;
 mod stretches;
 
 pub use asof::{is_nearest, nearest};
 pub use parquet::{ParquetFiles, ROWS_SCANNED};
 pub use rules::physical_rules;
+pub use shortcuts::SUM_OVERFLOWS;
 
 type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;
 type Expression = std::sync::Arc<dyn datafusion::physical_expr::PhysicalExpr>;

@@ -13,7 +13,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 
-use crate::{Plan, asof, joins, keys, stretches};
+use crate::{Plan, asof, joins, keys, parquet, shortcuts};
 
 type AnyRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -49,8 +49,9 @@ pub fn physical_rules() -> Vec<AnyRule> {
     let rules = PhysicalOptimizer::new().rules.into_iter().filter_map(replace);
     let last = [
         ours("key_filters", keys::add_filters),
-        ours("stretches", stretches::add_stretches),
+        ours("struct_fields", parquet::read_fewer_fields),
         ours("yielding", yield_in_products),
+        ours("shortcuts", shortcuts::add_shortcuts),
     ];
     ours("asof_joins", asof::plan_joins)
         .into_iter()

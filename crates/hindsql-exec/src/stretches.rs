@@ -9,8 +9,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -33,26 +32,26 @@ const WORTH_LENGTH: f64 = 0.9;
 /// For each partition, how many rows the next stretch may have, and the input if it has paused.
 type Pauses = Mutex<HashMap<usize, (usize, Option<SendableRecordBatchStream>)>>;
 
-pub(crate) fn add_stretches(plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-    let wrap = |node: Plan| {
-        let fits = |aggregate: &&AggregateExec| {
-            *aggregate.mode() == AggregateMode::Partial
-                && *aggregate.input_order_mode() == InputOrderMode::Linear
-                && aggregate.limit_options().is_none()
-                && aggregate.group_expr().is_single()
-                && !aggregate.group_expr().is_empty()
-        };
-        let Some(aggregate) = node.downcast_ref().filter(fits) else {
-            return Ok(Transformed::no(node));
-        };
-        let pauses = Arc::default();
-        let end = |input, is_above| {
-            Arc::new(StretchExec { input, is_above, pauses: Arc::clone(&pauses) }) as Plan
-        };
-        let below = end(Arc::clone(aggregate.input()), false);
-        Ok(Transformed::yes(end(replace_children_if_necessary(node, vec![below])?, true)))
+/// `node`, if it is the first half of a plain grouping of rows in no order.
+pub(crate) fn partial_grouping(node: &Plan) -> Option<&AggregateExec> {
+    node.downcast_ref::<AggregateExec>().filter(|aggregate| {
+        *aggregate.mode() == AggregateMode::Partial
+            && *aggregate.input_order_mode() == InputOrderMode::Linear
+            && aggregate.limit_options().is_none()
+            && aggregate.group_expr().is_single()
+            && !aggregate.group_expr().is_empty()
+    })
+}
+
+/// `node`, run in stretches if it is such a grouping.
+pub(crate) fn in_stretches(node: Plan) -> Result<Transformed<Plan>> {
+    let Some(aggregate) = partial_grouping(&node) else { return Ok(Transformed::no(node)) };
+    let pauses = Arc::default();
+    let end = |input, is_above| {
+        Arc::new(StretchExec { input, is_above, pauses: Arc::clone(&pauses) }) as Plan
     };
-    plan.transform_up(wrap).data()
+    let below = end(Arc::clone(aggregate.input()), false);
+    Ok(Transformed::yes(end(replace_children_if_necessary(node, vec![below])?, true)))
 }
 
 /// The one below an aggregate ends each stretch, and the one above starts the aggregate again.

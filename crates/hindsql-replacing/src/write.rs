@@ -161,10 +161,6 @@ impl TableWrite for ReplacingWrite {
         "ReplaceExec"
     }
 
-    fn counts(&self) -> &'static [&'static str] {
-        &["count"]
-    }
-
     fn row_order(&self) -> RowOrder {
         if let WriteMode::Change(..) = self.mode { RowOrder::Any } else { RowOrder::AsRead }
     }

@@ -140,10 +140,6 @@ impl TableWrite for Erase {
         "EraseExec"
     }
 
-    fn counts(&self) -> &'static [&'static str] {
-        &["count"]
-    }
-
     fn row_order(&self) -> RowOrder {
         RowOrder::Any
     }

@@ -5,6 +5,7 @@
 //! - A folder that holds a named file has a durable name itself, as have those above it. That a
 //!   folder exists proves nothing: whoever made it may have died before syncing its parent.
 
+use std::collections::HashMap;
 use std::fmt::Debug;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -13,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, UNIX_EPOCH};
 
 use object_store::PutPayload;
+use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 use tokio::runtime::Handle;
 
@@ -48,7 +50,9 @@ impl Syncer for Fsync {
 #[derive(Debug, Clone)]
 pub(crate) struct Disk {
     pub root: PathBuf,
-    pub syncer: Arc<dyn Syncer>,
+    syncer: Arc<dyn Syncer>,
+    /// The file last named in each folder. Finding that again is far quicker than listing the folder.
+    witnesses: Arc<Mutex<HashMap<PathBuf, PathBuf>>>,
 }
 
 fn parent(path: &Path) -> io::Result<&Path> {
@@ -56,7 +60,7 @@ fn parent(path: &Path) -> io::Result<&Path> {
 }
 
 /// Looks at only a few entries, since a schema's folder has thousands and none is a file.
-fn holds_named_file(folder: &Path) -> bool {
+fn lists_named_file(folder: &Path) -> bool {
     let is_named_file = |entry: fs::DirEntry| {
         entry.file_type().is_ok_and(|kind| kind.is_file())
             && !entry.file_name().as_encoded_bytes().starts_with(STAGING_PREFIX.as_bytes())
@@ -65,6 +69,15 @@ fn holds_named_file(folder: &Path) -> bool {
 }
 
 impl Disk {
+    pub fn new(root: PathBuf, syncer: Arc<dyn Syncer>) -> Self {
+        Self { root, syncer, witnesses: Arc::default() }
+    }
+
+    fn holds_named_file(&self, folder: &Path) -> bool {
+        let witness = self.witnesses.lock().get(folder).cloned();
+        witness.is_some_and(|file| file.is_file()) || lists_named_file(folder)
+    }
+
     /// Makes the root, and the folders above it, if they are missing.
     pub fn create_root(&self) -> io::Result<()> {
         let missing: Vec<_> = self.root.ancestors().take_while(|folder| !folder.is_dir()).collect();
@@ -84,7 +97,8 @@ impl Disk {
     /// returns waits for that, or does it itself if no thread has started to.
     fn prepare(&self, file: &Path) -> io::Result<impl FnOnce() -> io::Result<()> + use<>> {
         let above = parent(file)?.ancestors();
-        let unsure = above.take_while(|folder| *folder != self.root && !holds_named_file(folder));
+        let unsure =
+            above.take_while(|folder| *folder != self.root && !self.holds_named_file(folder));
         let unsure: Vec<_> = unsure.map(Path::to_owned).collect();
         unsure.first().map_or(Ok(()), fs::create_dir_all)?;
         let start = |folder: PathBuf| {
@@ -117,6 +131,7 @@ impl Disk {
         let staged = self.write_staged(parent(file)?, payload);
         wait()?;
         if overwrite { staged?.persist(file) } else { staged?.persist_noclobber(file) }?;
+        self.witnesses.lock().insert(parent(file)?.to_owned(), file.to_owned());
         Ok(())
     }
 

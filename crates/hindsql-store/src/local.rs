@@ -51,7 +51,7 @@ impl DurableFileSystem {
     /// The same, with a stand-in for `fsync`.
     pub fn synced_by(folder: &FilePath, syncer: Arc<dyn Syncer>) -> Result<Self> {
         let root = std::path::absolute(folder).map_err(|cause| failed(folder, cause))?;
-        let disk = Arc::new(Disk { root, syncer });
+        let disk = Arc::new(Disk::new(root, syncer));
         disk.create_root().map_err(|cause| failed(&disk.root, cause))?;
         Ok(Self { files: LocalFileSystem::new_with_prefix(&disk.root)?, disk })
     }
@@ -61,7 +61,7 @@ impl DurableFileSystem {
         if file.is_file() {
             return Ok(());
         }
-        let disk = Disk { root: folder.to_owned(), syncer: Arc::new(Fsync) };
+        let disk = Disk::new(folder.to_owned(), Arc::new(Fsync));
         let made =
             disk.create_root().and_then(|()| disk.write_and_name(file, &PutPayload::new(), true));
         made.and_then(|()| disk.sync_name(file)).map_err(|cause| failed(file, cause))

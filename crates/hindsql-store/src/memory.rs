@@ -39,7 +39,18 @@ pub fn compacted(rows: &RecordBatch) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(rows.schema(), rows.columns().iter().map(compacted_array).collect())?)
 }
 
-/// The same for one column.
+/// The same, only for columns that use less than half of their pages.
+pub fn without_spare_text(rows: RecordBatch) -> Result<RecordBatch> {
+    let tighten = |array: &ArrayRef| match array.get_buffer_memory_size()
+        > 2 * used_bytes(std::slice::from_ref(array))
+    {
+        true => compacted_array(array),
+        false => Arc::clone(array),
+    };
+    Ok(RecordBatch::try_new(rows.schema(), rows.columns().iter().map(tighten).collect())?)
+}
+
+/// [`compacted`] for one column.
 pub fn compacted_array(array: &ArrayRef) -> ArrayRef {
     match array.data_type() {
         DataType::Utf8View => Arc::new(array.as_string_view().gc()),

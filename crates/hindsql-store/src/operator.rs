@@ -1,6 +1,5 @@
 //! A write to a table as a node of DataFusion's plans: the root, above the query that feeds it.
 
-use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::fmt::{self, Debug, Display};
 use std::hash::{Hash, Hasher};
@@ -10,12 +9,11 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, DFSchemaRef};
-use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{
     Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
@@ -28,7 +26,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
     execute_stream_partitioned,
 };
-use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 
 use crate::source_order;
 
@@ -50,7 +48,9 @@ pub trait TableWrite: Debug + Display + Send + Sync + 'static {
     fn name(&self) -> &'static str;
 
     /// The names of the counts that it returns.
-    fn counts(&self) -> &'static [&'static str];
+    fn counts(&self) -> &'static [&'static str] {
+        &["count"]
+    }
 
     /// The order in which rows must reach it.
     fn row_order(&self) -> RowOrder;
@@ -70,73 +70,22 @@ fn counts_schema(write: &dyn TableWrite) -> SchemaRef {
 }
 
 /// A plan that gives the rows of `input` to `write`, and returns one row of counts. Run it through
-/// [`physical_plan`].
+/// [`physical_plan`](crate::physical_plan).
 pub fn plan_write(write: impl TableWrite, input: LogicalPlan) -> Result<LogicalPlan> {
     let schema = Arc::new(DFSchema::try_from(counts_schema(&write))?);
     let node = WriteNode { write: Arc::new(write), input, schema };
     Ok(LogicalPlan::Extension(Extension { node: Arc::new(node) }))
 }
 
-/// Optimizes and plans `plan`, which may hold a [`plan_write`], on any session.
-pub async fn physical_plan(
-    session: &SessionState,
-    plan: &LogicalPlan,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(WritePlanner)]);
-    let (mut session, mut plan) = (Cow::Borrowed(session), session.optimize(plan)?);
-    if is_tiny(&plan) {
-        session.to_mut().config_mut().options_mut().execution.target_partitions = 1;
-    }
-    // It is the root, or just below an `EXPLAIN`.
-    let reads_in_order = |node: &LogicalPlan| match node {
-        LogicalPlan::Extension(Extension { node }) => {
-            node.as_any().downcast_ref().is_some_and(WriteNode::reads_in_order)
-        }
-        _ => false,
-    };
-    if reads_in_order(&plan) || plan.inputs().into_iter().any(reads_in_order) {
-        plan = source_order::rewrite(plan, session.to_mut().config_mut().options_mut())?;
-    } else if source_order::is_row_by_row(&plan)
-        && !plan.exists(|node| Ok(matches!(node, LogicalPlan::Extension(_))))?
-    {
-        // For `execute_in_order`.
-        session.to_mut().config_mut().options_mut().optimizer.enable_round_robin_repartition =
-            false;
-    }
-    planner.create_physical_plan(&plan, &*session).await
-}
-
-/// Whether `plan` has so few rows that dealing them out to tasks would take longer than the work.
-fn is_tiny(plan: &LogicalPlan) -> bool {
-    const MOST_ROWS: usize = 1024;
-    let mut total = 0_usize;
-    let outcome = plan.apply_with_subqueries(|node| {
-        let rows = match node {
-            LogicalPlan::TableScan(scan) => {
-                let size = source_as_provider(&scan.source).ok().and_then(|rows| rows.statistics());
-                size.and_then(|size| size.num_rows.get_value().copied())
-            }
-            LogicalPlan::Values(values) => Some(values.values.len()),
-            // These make many rows of few.
-            LogicalPlan::Join(join) if join.on.is_empty() => None,
-            LogicalPlan::Unnest(_) | LogicalPlan::RecursiveQuery(_) => None,
-            _ => Some(0),
-        };
-        total = total.saturating_add(rows.unwrap_or(usize::MAX));
-        Ok(if total > MOST_ROWS { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    });
-    outcome.is_ok() && total <= MOST_ROWS
-}
-
 #[derive(Debug, Clone)]
-struct WriteNode {
+pub(crate) struct WriteNode {
     write: Arc<dyn TableWrite>,
     input: LogicalPlan,
     schema: DFSchemaRef,
 }
 
 impl WriteNode {
-    fn reads_in_order(&self) -> bool {
+    pub fn reads_in_order(&self) -> bool {
         match self.write.row_order() {
             RowOrder::Any => false,
             RowOrder::AsSorted => source_order::is_row_by_row(&self.input),
@@ -197,7 +146,7 @@ impl UserDefinedLogicalNodeCore for WriteNode {
     }
 }
 
-struct WritePlanner;
+pub(crate) struct WritePlanner;
 
 #[async_trait]
 impl ExtensionPlanner for WritePlanner {

@@ -157,10 +157,6 @@ impl TableWrite for PlainWrite {
         "WriteExec"
     }
 
-    fn counts(&self) -> &'static [&'static str] {
-        &["count"]
-    }
-
     fn row_order(&self) -> RowOrder {
         RowOrder::AsSorted
     }

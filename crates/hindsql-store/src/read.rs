@@ -86,7 +86,10 @@ impl FileReader {
     }
 
     /// Opens several files at once.
-    pub async fn open_all(table: &Table, files: Vec<Arc<DataFile>>) -> Result<Vec<Arc<Self>>> {
+    pub(crate) async fn open_all(
+        table: &Table,
+        files: Vec<Arc<DataFile>>,
+    ) -> Result<Vec<Arc<Self>>> {
         const CONCURRENT_OPENS: usize = 8;
         let table = table.clone();
         let open = move |file: Arc<DataFile>| {

@@ -205,7 +205,7 @@ impl TableSchema {
 
     /// `rows`, whose columns are some of these by name, in their types. A value that does not fit
     /// its column is an error.
-    pub fn conform(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+    pub(crate) fn conform(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let field = |field: &FieldRef| {
             let position = self.position(field.name());
             let position =

@@ -92,7 +92,7 @@ impl Storage {
         match (&origin.folder, &self.folder) {
             _ if Arc::ptr_eq(&origin.store, &self.store) => self.store.copy(from, to).await,
             (Some(old), Some(new)) => {
-                let disk = Disk { root: new.clone(), syncer: Arc::new(Fsync) };
+                let disk = Disk::new(new.clone(), Arc::new(Fsync));
                 local::link(disk, old.join(from.as_ref()), new.join(to.as_ref())).await
             }
             _ => {

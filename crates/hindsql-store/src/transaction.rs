@@ -41,7 +41,7 @@ pub enum Commit {
 
 impl Commit {
     /// The new state, or the error that [`retry_conflicts`](crate::retry_conflicts) acts on.
-    pub fn or_conflict(self) -> Result<Arc<TableState>> {
+    pub(crate) fn or_conflict(self) -> Result<Arc<TableState>> {
         match self {
             Self::Done(state) => Ok(state),
             Self::Lost => Err(StoreError::Conflict.into()),

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use hindsql_replacing::Definition;
 use hindsql_sql::TableName;
 use hindsql_sql::text::type_name;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::database::Statement;
 use crate::inputs::Engine;
-use crate::stack::{polled_with_room, with_room};
+use crate::stack::polled_with_room;
 use crate::{Database, Inputs, Result};
 
 /// A table, a view or a snapshot.
@@ -101,18 +102,24 @@ impl Database {
     ///
     /// Its commit also holds a [`Record`] of `recipe` and this session's [inputs](Self::inputs). If
     /// the relation comes out as it was, the record is all that is committed.
-    pub async fn build(&self, sql: &str, recipe: serde_json::Value) -> Result<Built> {
-        let statement = Statement::parse_one(sql)?;
-        let mut recording = self.recording(&statement.sql);
-        let built = self.attempt(&recording.meter, |execution| {
-            Box::pin(execution.for_build(recipe.clone()).build(statement.parsed.clone()))
-        });
-        let built = polled_with_room(built).await;
-        match &built {
-            Ok(built) => recording.record.written_rows = built.rows,
-            Err(error) => recording.record.error = Some(error.to_string()),
-        }
-        built
+    pub fn build<'a>(
+        &'a self,
+        sql: &'a str,
+        recipe: serde_json::Value,
+    ) -> BoxFuture<'a, Result<Built>> {
+        polled_with_room(async move {
+            let statement = Statement::parse_one(sql)?;
+            let mut recording = self.recording(&statement.sql);
+            let built = self.attempt(&recording.meter, |execution| {
+                Box::pin(execution.for_build(recipe.clone()).build(statement.parsed.clone()))
+            });
+            let built = built.await;
+            match &built {
+                Ok(built) => recording.record.written_rows = built.rows,
+                Err(error) => recording.record.error = Some(error.to_string()),
+            }
+            built
+        })
     }
 
     /// All that this session's statements have read so far.
@@ -122,34 +129,44 @@ impl Database {
 
     /// Why a statement that read `inputs` might give other rows now, in words for people. `None` if
     /// it cannot.
-    pub async fn first_change(&self, inputs: &Inputs) -> Result<Option<String>> {
-        let catalog = &self.session.catalog;
-        let engine = Engine::new(catalog, hindsql_sql::answer_settings(&self.settings.read()));
-        Ok(inputs.first_change(catalog, &engine, || self.session.directory()).await?)
+    pub fn first_change<'a>(&'a self, inputs: &'a Inputs) -> BoxFuture<'a, Result<Option<String>>> {
+        Box::pin(async move {
+            let catalog = &self.session.catalog;
+            let engine = Engine::new(catalog, hindsql_sql::answer_settings(&self.settings.read()));
+            Ok(inputs.first_change(catalog, &engine, || self.session.directory()).await?)
+        })
     }
 
     /// The relation of this name, as a query would read it. `None` also if its schema or its
     /// database does not exist.
-    pub async fn relation(&self, name: &TableName) -> Result<Option<Relation>> {
-        let catalog = &self.session.catalog;
-        let table = match catalog.resolve(name).await {
-            Ok(address) => address.table,
-            Err(cause) => match &name.database {
-                Some(database) if catalog.database(database)?.is_none() => return Ok(None),
-                _ => return Err(cause.into()),
-            },
-        };
-        Ok(catalog.readable(&table).await?.map(|state| Relation::of(&state)))
+    pub fn relation<'a>(&'a self, name: &'a TableName) -> BoxFuture<'a, Result<Option<Relation>>> {
+        Box::pin(async move {
+            let catalog = &self.session.catalog;
+            let table = match catalog.resolve(name).await {
+                Ok(address) => address.table,
+                Err(cause) => match &name.database {
+                    Some(database) if catalog.database(database)?.is_none() => return Ok(None),
+                    _ => return Err(cause.into()),
+                },
+            };
+            Ok(catalog.readable(&table).await?.map(|state| Relation::of(&state)))
+        })
     }
 
     /// The relations of a schema, by name. None if it or its database does not exist.
-    pub async fn relations(&self, database: &str, schema: &str) -> Result<Vec<Relation>> {
-        let catalog = &self.session.catalog;
-        let Some(root) = catalog.database(database)? else { return Ok(Vec::new()) };
-        let entries = root.entries(schema).await?.into_iter();
-        Ok(entries
-            .map(|one| Relation::of(&catalog.pinned(&one.table).unwrap_or(one.state)))
-            .collect())
+    pub fn relations<'a>(
+        &'a self,
+        database: &'a str,
+        schema: &'a str,
+    ) -> BoxFuture<'a, Result<Vec<Relation>>> {
+        Box::pin(async move {
+            let catalog = &self.session.catalog;
+            let Some(root) = catalog.database(database)? else { return Ok(Vec::new()) };
+            let entries = root.entries(schema).await?.into_iter();
+            Ok(entries
+                .map(|one| Relation::of(&catalog.pinned(&one.table).unwrap_or(one.state)))
+                .collect())
+        })
     }
 
     /// The schemas of a database, the default first. None if it does not exist.
@@ -161,17 +178,19 @@ impl Database {
     }
 
     /// The columns that a table made of `query` would have. It is planned, and not run.
-    pub async fn columns_of(&self, query: &str) -> Result<Vec<ColumnType>> {
-        let (query, meter) = (with_room(|| hindsql_sql::parse_query(query))?, self.meter());
-        let columns =
-            self.attempt(&meter, |execution| Box::pin(execution.columns_of(query.clone())));
-        Ok(polled_with_room(columns).await?.iter().map(ColumnType::of).collect())
+    pub fn columns_of<'a>(&'a self, query: &'a str) -> BoxFuture<'a, Result<Vec<ColumnType>>> {
+        polled_with_room(async move {
+            let (query, meter) = (hindsql_sql::parse_query(query)?, self.meter());
+            let columns =
+                self.attempt(&meter, |execution| Box::pin(execution.columns_of(query.clone())));
+            Ok(columns.await?.iter().map(ColumnType::of).collect())
+        })
     }
 
     /// From now on this database and all its sessions read `name` at its present version, and for a
     /// view everything beneath it too. Writing a table unpins it.
-    pub async fn pin(&self, name: &TableName) -> Result<()> {
-        Ok(polled_with_room(self.execution(&self.meter())?.pin(name)).await?)
+    pub fn pin<'a>(&'a self, name: &'a TableName) -> BoxFuture<'a, Result<()>> {
+        polled_with_room(async move { Ok(self.execution(&self.meter())?.pin(name).await?) })
     }
 
     /// The small document that [`Self::set_note`] last kept under `name`.

@@ -28,6 +28,8 @@ use crate::statements::Execution;
 use crate::system::{Meter, Progress, Recording};
 use crate::{Error, Result, memory};
 
+type ColumnsByTable = Vec<(String, Vec<String>)>;
+
 /// How much of the machine a database may use.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -252,29 +254,37 @@ impl Database {
     }
 
     /// Runs one statement. If it writes, it has committed by the time that this returns.
-    pub async fn execute(&self, Statement { parsed, sql }: &Statement) -> Result<Output> {
-        // Its text may hold a password.
-        let sql = if let hindsql_sql::Statement::Attach { .. } = parsed { "ATTACH" } else { sql };
-        let span = tracing::info_span!(
-            "statement",
-            database = self.name(),
-            kind = sql.split_whitespace().next()
-        );
-        let mut recording = Box::new(self.recording(sql));
-        let mut output =
-            polled_with_room(self.run(parsed, &recording.meter)).instrument(span).await;
-        match &mut output {
-            Ok(Output::Rows(rows)) => rows.recording = Some(recording),
-            Ok(Output::Done(rows)) => recording.record.written_rows = *rows,
-            Err(error) => recording.record.error = Some(error.to_string()),
-        }
-        output
+    pub fn execute<'a>(&'a self, statement: &'a Statement) -> BoxFuture<'a, Result<Output>> {
+        polled_with_room(async move {
+            let Statement { parsed, sql } = statement;
+            // Its text may hold a password.
+            let sql =
+                if let hindsql_sql::Statement::Attach { .. } = parsed { "ATTACH" } else { sql };
+            let span = tracing::info_span!(
+                "statement",
+                database = self.name(),
+                kind = sql.split_whitespace().next()
+            );
+            let mut recording = Box::new(self.recording(sql));
+            let mut output = self.run(parsed, &recording.meter).instrument(span).await;
+            match &mut output {
+                Ok(Output::Rows(rows)) => rows.recording = Some(recording),
+                Ok(Output::Done(rows)) => recording.record.written_rows = *rows,
+                Err(error) => recording.record.error = Some(error.to_string()),
+            }
+            output
+        })
     }
 
     /// The columns of the rows that a statement would give, if any. It writes nothing.
-    pub async fn describe(&self, statement: &Statement) -> Result<Option<SchemaRef>> {
-        let execution = self.execution(&self.meter())?;
-        Ok(polled_with_room(execution.describe(statement.parsed.clone())).await?)
+    pub fn describe<'a>(
+        &'a self,
+        statement: &'a Statement,
+    ) -> BoxFuture<'a, Result<Option<SchemaRef>>> {
+        polled_with_room(async move {
+            let execution = self.execution(&self.meter())?;
+            Ok(execution.describe(statement.parsed.clone()).await?)
+        })
     }
 
     async fn run(&self, statement: &hindsql_sql::Statement, meter: &Arc<Meter>) -> Result<Output> {
@@ -323,13 +333,15 @@ impl Database {
 
     /// What happened to one key of a snapshot, in order: `valid_from`, `valid_to`, `change`,
     /// `changed_columns`, and then the source's columns. Each part of `key` is its text, or NULL.
-    pub async fn key_history(
-        &self,
-        snapshot: &TableName,
-        key: &[Option<String>],
-    ) -> Result<RecordBatch> {
-        let execution = self.execution(&self.meter())?;
-        Ok(polled_with_room(execution.key_history(snapshot, key)).await?)
+    pub fn key_history<'a>(
+        &'a self,
+        snapshot: &'a TableName,
+        key: &'a [Option<String>],
+    ) -> BoxFuture<'a, Result<RecordBatch>> {
+        polled_with_room(async move {
+            let execution = self.execution(&self.meter())?;
+            Ok(execution.key_history(snapshot, key).await?)
+        })
     }
 
     /// That of the statement that started last, while it runs.
@@ -338,21 +350,23 @@ impl Database {
     }
 
     /// The name of every table, view and snapshot, with those of its columns.
-    pub async fn columns_by_table(&self) -> Result<Vec<(String, Vec<String>)>> {
-        let describe = |state: &TableState| {
-            (
-                state.name.clone(),
-                state.schema.columns().iter().map(|column| column.name.clone()).collect(),
-            )
-        };
-        Ok(self
-            .session
-            .catalog
-            .everything()
-            .await?
-            .iter()
-            .map(|(_, entry)| describe(&entry.state))
-            .collect())
+    pub fn columns_by_table(&self) -> BoxFuture<'_, Result<ColumnsByTable>> {
+        polled_with_room(async move {
+            let describe = |state: &TableState| {
+                (
+                    state.name.clone(),
+                    state.schema.columns().iter().map(|column| column.name.clone()).collect(),
+                )
+            };
+            Ok(self
+                .session
+                .catalog
+                .everything()
+                .await?
+                .iter()
+                .map(|(_, entry)| describe(&entry.state))
+                .collect())
+        })
     }
 
     /// The names of the functions that SQL can call, in order.

@@ -2,7 +2,8 @@
 //! have a stack of only 2 MB.
 
 use std::future::poll_fn;
-use std::pin::pin;
+
+use futures::future::BoxFuture;
 
 /// Enough for the deepest SQL that the parser accepts. Only the part that is used takes memory.
 const NEEDED_BYTES: usize = 200 << 20;
@@ -14,7 +15,11 @@ pub(crate) fn with_room<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(NEEDED_BYTES, STACK_BYTES, work)
 }
 
-pub(crate) async fn polled_with_room<T>(work: impl Future<Output = T>) -> T {
-    let mut work = pin!(Box::pin(work));
-    poll_fn(|context| with_room(|| work.as_mut().poll(context))).await
+/// A public function returns this rather than being `async`: the body of an `async fn`, with all that it
+/// awaits, is compiled again in every crate that calls it, and ours would be the whole engine.
+pub(crate) fn polled_with_room<'a, T>(
+    work: impl Future<Output = T> + Send + 'a,
+) -> BoxFuture<'a, T> {
+    let mut work = Box::pin(work);
+    Box::pin(poll_fn(move |context| with_room(|| work.as_mut().poll(context))))
 }

@@ -9,7 +9,7 @@ use datafusion::arrow::array::{ArrayRef, new_empty_array};
 use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::common::exec_err;
 use datafusion::error::Result;
-use hindsql_store::OpenFile;
+use hindsql_store::{OpenFile, same_name};
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelector};
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
@@ -59,12 +59,17 @@ impl Chunk {
         Ok(Box::new(Pages(pages.peekable())))
     }
 
-    /// Its values from row `start` on, `batch_rows` at a time.
-    pub fn values(&self, start: usize, batch_rows: usize) -> Result<ParquetRecordBatchReader> {
+    /// Its values from row `start` on, `batch_rows` at a time. Of a struct, the fields that `wanted` has.
+    pub fn values(
+        &self,
+        wanted: &DataType,
+        start: usize,
+        batch_rows: usize,
+    ) -> Result<ParquetRecordBatchReader> {
         let stored = &self.footer.columns[self.column];
         let leaves = &self.footer.metadata.row_group(self.group).columns()[stored.leaves.clone()];
         let pages = leaves.iter().map(|leaf| self.pages(leaf)).collect::<ParquetResult<_>>()?;
-        self.decoder(Arc::clone(&stored.root), pages, start..self.rows(), batch_rows)
+        self.decoder((Arc::clone(&stored.root), wanted), pages, start..self.rows(), batch_rows)
     }
 
     /// The `count` values in a dictionary page, which are laid out as a plain page without NULLs is.
@@ -97,13 +102,21 @@ impl Chunk {
         };
         let (pages, count) =
             (vec![Box::new(Pages(std::iter::once(Ok(page)).peekable())) as _], count as usize);
-        next_values(&mut self.decoder(Arc::new(required.build()?), pages, 0..count, count)?, count)
+        next_values(
+            &mut self.decoder(
+                (Arc::new(required.build()?), self.footer.schema.field(self.column).data_type()),
+                pages,
+                0..count,
+                count,
+            )?,
+            count,
+        )
     }
 
     /// It sees a file of this one column, so that its cost does not grow with the file's width.
     fn decoder(
         &self,
-        root: TypePtr,
+        (root, wanted): (TypePtr, &DataType),
         pages: Vec<Box<dyn PageReader>>,
         rows: std::ops::Range<usize>,
         batch_rows: usize,
@@ -111,7 +124,8 @@ impl Chunk {
         let schema = Type::group_type_builder("schema").with_fields(vec![root]).build()?;
         let hint = Fields::from([Arc::clone(&self.footer.schema.fields()[self.column])]);
         let schema = SchemaDescriptor::new(Arc::new(schema));
-        let levels = parquet_to_arrow_field_levels(&schema, ProjectionMask::all(), Some(&hint))?;
+        let levels =
+            parquet_to_arrow_field_levels(&schema, leaves_of(&schema, wanted), Some(&hint))?;
         let leaves = Leaves {
             pages: Mutex::new(pages.into_iter().map(Some).collect()),
             rows: rows.end,
@@ -124,6 +138,16 @@ impl Chunk {
             &levels, &leaves, batch_rows, selection,
         )?)
     }
+}
+
+/// Those of a `column` that its `wanted` type needs.
+fn leaves_of(column: &SchemaDescriptor, wanted: &DataType) -> ProjectionMask {
+    let DataType::Struct(fields) = wanted else { return ProjectionMask::all() };
+    let is_wanted = |name: &String| fields.iter().any(|field| same_name(field.name(), name));
+    let leaves: Vec<_> = (0..column.num_columns())
+        .filter(|&leaf| column.column(leaf).path().parts().get(1).is_some_and(is_wanted))
+        .collect();
+    if leaves.is_empty() { ProjectionMask::all() } else { ProjectionMask::leaves(column, leaves) }
 }
 
 /// The next batch, which must have `count` values.

@@ -111,7 +111,7 @@ impl Stored {
                     .try_for_each(|_| next_values(&mut decoder, self.window_rows).map(drop))?;
                 decoder
             }
-            _ => self.chunk.values(start, self.window_rows)?,
+            _ => self.chunk.values(&self.data_type, start, self.window_rows)?,
         };
         let values = cast_by_name(&next_values(&mut decoder, end - start)?, &self.data_type)?;
         self.state = State::Decoded { decoder, values };

@@ -93,6 +93,22 @@ impl ParquetScanExec {
         scan
     }
 
+    pub(super) fn reading(&self) -> &Reading {
+        &self.reading
+    }
+
+    /// The same scan, with the same columns in other types.
+    pub(super) fn with_reading(&self, reading: Reading) -> Self {
+        let columns = EquivalenceProperties::new(Arc::clone(&reading.output));
+        let properties = PlanProperties::clone(&self.properties).with_eq_properties(columns);
+        Self { reading: Arc::new(reading), properties: Arc::new(properties), ..self.clone() }
+    }
+
+    /// The columns that its conditions use.
+    pub(super) fn tested_columns(&self) -> impl Iterator<Item = usize> {
+        self.conditions.iter().flat_map(Condition::columns).copied()
+    }
+
     pub fn rows_in_files(&self) -> usize {
         self.reading.files.footers.iter().map(|footer| footer.rows).sum()
     }

@@ -19,6 +19,7 @@ mod exec;
 mod files;
 mod footer;
 mod runs;
+mod struct_fields;
 mod thrift;
 mod window;
 
@@ -35,6 +36,7 @@ pub(crate) use exec::ParquetScanExec;
 pub use exec::ROWS_SCANNED;
 pub use files::ParquetFiles;
 use hindsql_store::{Filter, Pruner, cannot_fail};
+pub(crate) use struct_fields::read_fewer_fields;
 
 use crate::Plan;
 
@@ -45,7 +47,7 @@ struct RowGroup {
 }
 
 /// What one scan reads and returns.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Reading {
     files: ParquetFiles,
     of_paths: RecordBatch,

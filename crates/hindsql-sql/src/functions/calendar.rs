@@ -110,6 +110,7 @@ impl Part {
         }
     }
 
+    #[inline]
     pub fn of(self, time: i64) -> Option<i64> {
         use Part::*;
         let date = || date(time);
@@ -126,7 +127,9 @@ impl Part {
             IsoDayOfWeek => date()?.weekday().number_from_monday().into(),
             DayOfYear => date()?.ordinal().into(),
             IsoYear => date()?.iso_week().year().into(),
-            YearWeek => IsoYear.of(time)? * 100 + Week.of(time)?,
+            YearWeek => date()
+                .map(|date| date.iso_week())
+                .map(|week| i64::from(week.year()) * 100 + i64::from(week.week()))?,
             _ => self.of_clock(time.rem_euclid(DAY))?,
         })
     }

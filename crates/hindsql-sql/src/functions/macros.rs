@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 const RENAMES: &str = "
     approx_distinct approx_count_distinct
     approx_percentile_cont approx_quantile
-    array_agg list grouparray
+    array_agg list
     array_has has
     array_to_string list_to_string array_join list_join
     avg mean favg
@@ -85,6 +85,7 @@ const MACROS: &str = r##"
     epoch(t) = date_part('epoch', t)
     from_base64(s) = decode(rtrim(s, '='), 'base64')
     geomean(x) = exp(avg(ln(x)))
+    grouparray(x) = coalesce(array_compact(array_agg(x)), [])
     hour(t) = date_part('hour', t)
     intdiv(a, b) = a // b
     isfinite(x) = abs(CAST(x AS DOUBLE)) < CAST('inf' AS DOUBLE)

@@ -166,11 +166,7 @@ impl Total {
 }
 
 fn check(overflowed: bool) -> Result<()> {
-    if overflowed {
-        exec_err!("a sum overflows 38 digits; cast its values to DOUBLE")
-    } else {
-        Ok(())
-    }
+    if overflowed { exec_err!("{}", hindsql_exec::SUM_OVERFLOWS) } else { Ok(()) }
 }
 
 /// Gives `add` each row of `values` that is `counted`, and its value. It says if that overflowed.

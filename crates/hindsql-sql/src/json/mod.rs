@@ -2,12 +2,12 @@
 //!
 //! So keys keep their order, and a number keeps its digits until it is given a type.
 
+mod parts;
 mod path;
 mod shape;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, ListArray, StringViewArray, StructArray, new_null_array};
@@ -16,8 +16,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{exec_datafusion_err, exec_err, not_impl_err};
 use datafusion::error::Result;
 use hindsql_store::types::sql_name;
+use parts::{parts, string_end};
 pub(crate) use path::Path;
-use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 pub(crate) use shape::{MAX_DEPTH, Shape};
@@ -25,8 +25,14 @@ pub(crate) use shape::{MAX_DEPTH, Shape};
 use crate::functions::casts::cast_values;
 
 /// Valid JSON, with no space around it.
-#[derive(Debug, Clone, Copy, Deserialize)]
-pub(crate) struct Json<'a>(#[serde(borrow)] &'a RawValue);
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Json<'a>(&'a str);
+
+impl<'a> Deserialize<'a> for Json<'a> {
+    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
+        <&RawValue>::deserialize(from).map(|raw| Self(raw.get()))
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -38,24 +44,13 @@ pub(crate) enum Kind {
     Object,
 }
 
-/// Borrowed, unless it has escapes.
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-struct Members<F>(F);
-
-impl<'a, F: FnMut(Cow<'a, str>, Json<'a>)> Visitor<'a> for Members<F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> Result<(), A::Error> {
-        while let Some((Text(key), value)) = members.next_entry()? {
-            self.0(key, value);
-        }
-        Ok(())
+/// What a string stands for. Half of a surrogate pair is no character, so such a string keeps its escapes.
+#[inline]
+fn unquoted(string: &str) -> Cow<'_, str> {
+    let inner = string.get(1..string.len().saturating_sub(1)).unwrap_or_default();
+    match inner.bytes().fold(false, |so_far, byte| so_far | (byte == b'\\')) {
+        true => serde_json::from_str::<String>(string).map_or(inner.into(), Cow::Owned),
+        false => inner.into(),
     }
 }
 
@@ -71,7 +66,7 @@ impl<'a> Json<'a> {
     }
 
     pub fn raw(self) -> &'a str {
-        self.0.get()
+        self.0
     }
 
     pub fn kind(self) -> Kind {
@@ -87,18 +82,14 @@ impl<'a> Json<'a> {
 
     /// None, unless it is a list.
     pub fn items(self) -> Vec<Self> {
-        if self.kind() == Kind::List {
-            serde_json::from_str(self.raw()).unwrap_or_default()
-        } else {
-            Vec::new()
-        }
+        if self.kind() == Kind::List { parts(self.0).map(Self).collect() } else { Vec::new() }
     }
 
     /// None, unless it is an object.
-    pub fn for_each_member(self, visit: impl FnMut(Cow<'a, str>, Self)) {
-        if self.kind() == Kind::Object {
-            // It has been parsed once already.
-            let _ = serde_json::Deserializer::from_str(self.raw()).deserialize_map(Members(visit));
+    pub fn for_each_member(self, mut visit: impl FnMut(Cow<'a, str>, Self)) {
+        let mut parts = parts(if self.kind() == Kind::Object { self.0 } else { "" });
+        while let (Some(key), Some(value)) = (parts.next(), parts.next()) {
+            visit(unquoted(key), Self(value));
         }
     }
 
@@ -112,11 +103,7 @@ impl<'a> Json<'a> {
     pub fn text(self) -> Option<Cow<'a, str>> {
         match self.kind() {
             Kind::Null => None,
-            // Half of a surrogate pair is no character, so such a string keeps its escapes.
-            Kind::Text => Some(
-                serde_json::from_str(self.raw())
-                    .map_or(self.raw().trim_matches('"').into(), |Text(text)| text),
-            ),
+            Kind::Text => Some(unquoted(self.0)),
             _ => Some(self.minified().into()),
         }
     }
@@ -126,16 +113,7 @@ impl<'a> Json<'a> {
         let (mut rest, mut out) = (self.raw(), String::new());
         while let Some(first) = rest.chars().next() {
             let length = match first {
-                '"' => {
-                    let mut is_escaped = true;
-                    let closes = |byte| {
-                        !std::mem::replace(&mut is_escaped, false) && {
-                            is_escaped = byte == b'\\';
-                            byte == b'"'
-                        }
-                    };
-                    rest.bytes().position(closes).map_or(rest.len(), |at| at + 1)
-                }
+                '"' => string_end(rest.as_bytes()),
                 '-' | '0'..='9' => rest
                     .find(|each| !matches!(each, '-' | '+' | '.' | 'e' | 'E' | '0'..='9'))
                     .unwrap_or(rest.len()),

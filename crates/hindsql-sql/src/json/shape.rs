@@ -109,7 +109,10 @@ impl Shape {
                 members.note_case(json);
                 self.bound(depth);
             }
-            (kind, _) => self.merge(Self::Plain(reading_of(json, kind)), depth),
+            (kind, own) => match reading_of(json, kind) {
+                same if matches!(own, Self::Plain(own) if *own == same) => {}
+                other => own.merge(Self::Plain(other), depth),
+            },
         }
     }
 
@@ -182,7 +185,9 @@ fn reading_of(json: Json, kind: Kind) -> Reading {
     let text = json.raw().trim_matches('"');
     let choices = match kind {
         Kind::Boolean => return Boolean,
-        Kind::Number if text.contains(['.', 'e', 'E']) => return Double { comma: false },
+        Kind::Number if text.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) => {
+            return Double { comma: false };
+        }
         Kind::Number => &[Integer, HugeInteger][..],
         Kind::Text if text.as_bytes().get(4) == Some(&b'-') => {
             &[Date(None), Timestamp(None), FineTimestamp, Instant]

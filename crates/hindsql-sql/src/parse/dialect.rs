@@ -53,6 +53,16 @@ impl Dialect for Hindsql {
         if parser.consume_token(&Token::LBracket) {
             return Some(list(parser));
         }
+        // sqlparser takes a bracket for a subquery only before `SELECT` or `WITH`.
+        if let [Token::LParen, Token::Word(word)] = parser.peek_tokens_ref().map(|next| &next.token)
+            && word.keyword == Keyword::FROM
+        {
+            parser.advance_token();
+            let query = parser.parse_query();
+            return Some(query.and_then(|query| {
+                parser.expect_token(&Token::RParen).map(|_| Expr::Subquery(query))
+            }));
+        }
         if parser.peek_keyword(Keyword::LAMBDA)
             && matches!(parser.peek_nth_token_ref(2).token, Token::Colon | Token::Comma)
             && matches!(parser.peek_nth_token_ref(1).token, Token::Word(_))

@@ -14,6 +14,7 @@ use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::{
     self, Ident, Query, SelectItem, SetExpr, TableFactor, TableWithJoins,
 };
+use futures::future::BoxFuture;
 use hindsql_store::{ROW_ID, TableScan, TableSchema};
 
 use super::FrontEnd;
@@ -95,24 +96,28 @@ pub(super) fn columns(rows: &LogicalPlan) -> Vec<Expr> {
 
 impl FrontEnd<'_> {
     /// The changes of `UPDATE target SET assignments FROM from WHERE filter`.
-    pub async fn updated_rows(
-        &self,
-        target: &Changed,
+    pub fn updated_rows<'a>(
+        &'a self,
+        target: &'a Changed,
         assignments: Vec<(String, ast::Expr)>,
         from: Vec<TableWithJoins>,
         filter: Option<Box<ast::Expr>>,
-    ) -> Result<LogicalPlan> {
-        self.updates(target, assignments, target.selection(from, filter)).await
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(
+            async move { self.updates(target, assignments, target.selection(from, filter)).await },
+        )
     }
 
     /// The changes of `DELETE FROM target USING using WHERE filter`.
-    pub async fn deleted_rows(
-        &self,
-        target: &Changed,
+    pub fn deleted_rows<'a>(
+        &'a self,
+        target: &'a Changed,
         using: Vec<TableWithJoins>,
         filter: Option<Box<ast::Expr>>,
-    ) -> Result<LogicalPlan> {
-        self.deletes(target, Vec::new(), target.selection(using, filter)).await
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(
+            async move { self.deletes(target, Vec::new(), target.selection(using, filter)).await },
+        )
     }
 
     pub(super) async fn selected(

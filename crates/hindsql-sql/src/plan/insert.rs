@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::{self, SetExpr};
+use futures::future::BoxFuture;
 use hindsql_store::{Column, Planner, TableSchema};
 
 use super::FrontEnd;
@@ -72,58 +73,62 @@ impl FrontEnd<'_> {
     }
 
     /// The rows to insert into `table`, with its columns in its order, and which of those were given.
-    pub async fn insert_rows<'a>(
-        &self,
-        table: &'a TableSchema,
+    pub fn insert_rows<'a, 't: 'a>(
+        &'a self,
+        table: &'t TableSchema,
         insert: Insert,
-    ) -> Result<(LogicalPlan, Vec<&'a Column>)> {
-        let Insert { columns, by_name, mut query } = insert;
-        let mut filled = if columns.is_empty() {
-            table.columns().iter().collect()
-        } else {
-            find_all(table, &columns)?
-        };
-        describe_target(&mut query, &filled);
-        let mut context = PlannerContext::new();
-        if let SetExpr::Values(values) = &mut *query.body
-            && query.with.is_none()
-            && !by_name
-        {
-            values.rows.iter().try_for_each(|row| check_width(&filled, row.content.len()))?;
-            // As if it were not named, so that its default can use the other columns.
-            for at in (0..filled.len()).rev() {
-                if filled.len() > 1 && values.rows.iter().all(|row| is_default(&row.content[at])) {
-                    values.rows.iter_mut().for_each(|row| drop(row.content.remove(at)));
-                    filled.remove(at);
+    ) -> BoxFuture<'a, Result<(LogicalPlan, Vec<&'t Column>)>> {
+        Box::pin(async move {
+            let Insert { columns, by_name, mut query } = insert;
+            let mut filled = if columns.is_empty() {
+                table.columns().iter().collect()
+            } else {
+                find_all(table, &columns)?
+            };
+            describe_target(&mut query, &filled);
+            let mut context = PlannerContext::new();
+            if let SetExpr::Values(values) = &mut *query.body
+                && query.with.is_none()
+                && !by_name
+            {
+                values.rows.iter().try_for_each(|row| check_width(&filled, row.content.len()))?;
+                // As if it were not named, so that its default can use the other columns.
+                for at in (0..filled.len()).rev() {
+                    if filled.len() > 1
+                        && values.rows.iter().all(|row| is_default(&row.content[at]))
+                    {
+                        values.rows.iter_mut().for_each(|row| drop(row.content.remove(at)));
+                        filled.remove(at);
+                    }
                 }
+                for row in &mut values.rows {
+                    row.content
+                        .iter_mut()
+                        .zip(&filled)
+                        .try_for_each(|(value, column)| replace_default(value, column))?;
+                }
+                // Each value is cast to its column, rather than to a type that it shares with the rest.
+                let fields = filled
+                    .iter()
+                    .map(|column| Field::new(&column.name, column.data_type().clone(), true));
+                context.set_table_schema(Some(Arc::new(DFSchema::try_from(Schema::new(
+                    fields.collect::<Vec<_>>(),
+                ))?)));
             }
-            for row in &mut values.rows {
-                row.content
-                    .iter_mut()
-                    .zip(&filled)
-                    .try_for_each(|(value, column)| replace_default(value, column))?;
+            let is_typed = context.table_schema().is_some();
+            let rows = match self.bind(query, &[], context).await? {
+                LogicalPlan::Values(values) if is_typed => fitted_values(values, &filled)?,
+                other => other,
+            };
+            let rows = self.finish(rows)?;
+            if by_name {
+                let names: Vec<_> =
+                    rows.schema().fields().iter().map(|field| field.name().clone()).collect();
+                filled = find_all(table, &names)?;
             }
-            // Each value is cast to its column, rather than to a type that it shares with the rest.
-            let fields = filled
-                .iter()
-                .map(|column| Field::new(&column.name, column.data_type().clone(), true));
-            context.set_table_schema(Some(Arc::new(DFSchema::try_from(Schema::new(
-                fields.collect::<Vec<_>>(),
-            ))?)));
-        }
-        let is_typed = context.table_schema().is_some();
-        let rows = match self.bind(query, &[], context).await? {
-            LogicalPlan::Values(values) if is_typed => fitted_values(values, &filled)?,
-            other => other,
-        };
-        let rows = self.finish(rows)?;
-        if by_name {
-            let names: Vec<_> =
-                rows.schema().fields().iter().map(|field| field.name().clone()).collect();
-            filled = find_all(table, &names)?;
-        }
-        check_width(&filled, rows.schema().fields().len())?;
-        Ok((self.with_defaults(table, &filled, rows)?, filled))
+            check_width(&filled, rows.schema().fields().len())?;
+            Ok((self.with_defaults(table, &filled, rows)?, filled))
+        })
     }
 
     /// `rows`, which hold the `filled` columns, with every column of `table` in its type.

@@ -13,6 +13,7 @@ use datafusion::physical_plan::collect_partitioned;
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, Join, JoinConstraint, JoinOperator, TableWithJoins,
 };
+use futures::future::BoxFuture;
 use hindsql_store::{TableSchema, physical_plan, same_name};
 
 use super::FrontEnd;
@@ -39,68 +40,78 @@ impl Changed {
 
 impl FrontEnd<'_> {
     /// The changes of `MERGE INTO target`.
-    pub async fn merged_rows(&self, target: &Changed, merge: Merge) -> Result<LogicalPlan> {
-        let mut source = select(Vec::new(), vec![alone(*merge.source)], None)?;
-        source.with.clone_from(&target.with);
-        let source = self.query(source).await?;
-        let qualifier = source.schema().iter().find_map(|(table, _)| table);
-        let alias = qualifier.map_or(SOURCE, |table| table.table()).to_owned();
-        if same_name(&alias, &target.alias) {
-            return plan_err!(
-                "the target and the source of a MERGE are both named {alias}; give one an alias"
-            );
-        }
-        let names: Vec<_> =
-            source.schema().fields().iter().map(|field| field.name().clone()).collect();
-        let mut whole = target.selection(Vec::new(), None);
-        whole.tables.push((SOURCE, self.repeatable(source).await?));
-        let equal = |name: &String| ast::Expr::BinaryOp {
-            left: Box::new(column_of(&target.alias, name)),
-            op: BinaryOperator::Eq,
-            right: Box::new(column_of(&alias, name)),
-        };
-        let on = merge
-            .using
-            .iter()
-            .map(equal)
-            .fold(merge.on.map(|on| *on), |all, one| Some(and(all, one)));
-        let on = on.map_or(JoinConstraint::None, JoinConstraint::On);
-
-        let mut branches = Vec::new();
-        for (position, clause) in merge.clauses.iter().enumerate() {
-            let (own, other) = (table(TARGET, &target.alias), table(SOURCE, &alias));
-            let (relation, joined, join_operator) = match clause.case {
-                MergeCase::Matched => (other, own, JoinOperator::Inner(on.clone())),
-                MergeCase::OnlyInSource => (other, own, JoinOperator::LeftAnti(on.clone())),
-                MergeCase::OnlyInTarget => (own, other, JoinOperator::LeftAnti(on.clone())),
+    pub fn merged_rows<'a>(
+        &'a self,
+        target: &'a Changed,
+        merge: Merge,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let mut source = select(Vec::new(), vec![alone(*merge.source)], None)?;
+            source.with.clone_from(&target.with);
+            let source = self.query(source).await?;
+            let qualifier = source.schema().iter().find_map(|(table, _)| table);
+            let alias = qualifier.map_or(SOURCE, |table| table.table()).to_owned();
+            if same_name(&alias, &target.alias) {
+                return plan_err!(
+                    "the target and the source of a MERGE are both named {alias}; give one an alias"
+                );
+            }
+            let names: Vec<_> =
+                source.schema().fields().iter().map(|field| field.name().clone()).collect();
+            let mut whole = target.selection(Vec::new(), None);
+            whole.tables.push((SOURCE, self.repeatable(source).await?));
+            let equal = |name: &String| ast::Expr::BinaryOp {
+                left: Box::new(column_of(&target.alias, name)),
+                op: BinaryOperator::Eq,
+                right: Box::new(column_of(&alias, name)),
             };
-            let joins = vec![Join { relation: joined, global: false, join_operator }];
-            let (from, filter) = (
-                vec![TableWithJoins { relation, joins }],
-                self.is_taken(&merge.clauses[..=position])?,
-            );
-            let selection = Selection { from, filter, ..whole.clone() };
-            let listed =
-                |assigned: &Assigned| assignments(assigned, target.schema(), (&alias, &names));
-            branches.push(Arc::new(match &clause.action {
-                MergeAction::Nothing => continue,
-                MergeAction::Update(assigned) => {
-                    self.updates(target, listed(assigned)?, selection).await?
-                }
-                MergeAction::Insert(assigned) => {
-                    self.inserts(target, listed(assigned)?, selection).await?
-                }
-                MergeAction::Delete => {
-                    let all = target.schema().columns().iter().map(|column| &column.name);
-                    self.deletes(target, target.nulls(all.chain(&target.old_columns))?, selection)
+            let on = merge
+                .using
+                .iter()
+                .map(equal)
+                .fold(merge.on.map(|on| *on), |all, one| Some(and(all, one)));
+            let on = on.map_or(JoinConstraint::None, JoinConstraint::On);
+
+            let mut branches = Vec::new();
+            for (position, clause) in merge.clauses.iter().enumerate() {
+                let (own, other) = (table(TARGET, &target.alias), table(SOURCE, &alias));
+                let (relation, joined, join_operator) = match clause.case {
+                    MergeCase::Matched => (other, own, JoinOperator::Inner(on.clone())),
+                    MergeCase::OnlyInSource => (other, own, JoinOperator::LeftAnti(on.clone())),
+                    MergeCase::OnlyInTarget => (own, other, JoinOperator::LeftAnti(on.clone())),
+                };
+                let joins = vec![Join { relation: joined, global: false, join_operator }];
+                let (from, filter) = (
+                    vec![TableWithJoins { relation, joins }],
+                    self.is_taken(&merge.clauses[..=position])?,
+                );
+                let selection = Selection { from, filter, ..whole.clone() };
+                let listed =
+                    |assigned: &Assigned| assignments(assigned, target.schema(), (&alias, &names));
+                branches.push(Arc::new(match &clause.action {
+                    MergeAction::Nothing => continue,
+                    MergeAction::Update(assigned) => {
+                        self.updates(target, listed(assigned)?, selection).await?
+                    }
+                    MergeAction::Insert(assigned) => {
+                        self.inserts(target, listed(assigned)?, selection).await?
+                    }
+                    MergeAction::Delete => {
+                        let all = target.schema().columns().iter().map(|column| &column.name);
+                        self.deletes(
+                            target,
+                            target.nulls(all.chain(&target.old_columns))?,
+                            selection,
+                        )
                         .await?
-                }
-            }));
-        }
-        match branches.len() {
-            1 => Ok(Arc::unwrap_or_clone(branches.remove(0))),
-            _ => Ok(LogicalPlan::Union(Union::try_new(branches)?)),
-        }
+                    }
+                }));
+            }
+            match branches.len() {
+                1 => Ok(Arc::unwrap_or_clone(branches.remove(0))),
+                _ => Ok(LogicalPlan::Union(Union::try_new(branches)?)),
+            }
+        })
     }
 
     /// The condition under which the last of `clauses` is the first of its kind to apply.

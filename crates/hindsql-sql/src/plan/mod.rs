@@ -69,6 +69,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::physical_plan::collect;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Query};
+use futures::future::BoxFuture;
 pub(crate) use guards::optimizer_rules;
 use hindsql_store::Planner;
 use hindsql_store::types::strict_cast;
@@ -119,8 +120,8 @@ pub struct FrontEnd<'a> {
 
 impl FrontEnd<'_> {
     /// The plan of `query`, with the types that its rows will have.
-    pub async fn query(&self, query: Box<Query>) -> Result<LogicalPlan> {
-        self.finish(self.bind(query, &[], PlannerContext::new()).await?)
+    pub fn query(&self, query: Box<Query>) -> BoxFuture<'_, Result<LogicalPlan>> {
+        Box::pin(async move { self.finish(self.bind(query, &[], PlannerContext::new()).await?) })
     }
 
     /// Steps 1 to 4. `given` are tables that are not the catalog's.

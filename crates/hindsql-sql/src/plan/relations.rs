@@ -237,11 +237,9 @@ fn diff_arguments(
             "{DIFF} takes a snapshot's name and two times, as in {DIFF}('history', DATE '2026-01-01', now())"
         )
     };
-    let given = arguments.iter().map(|argument| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
-        _ => None,
-    });
-    let [Some(name), Some(from), Some(to)] = given.collect::<Vec<_>>()[..] else { return usage() };
+    let Some(&[name, from, to]) = crate::parse::syntax::plain_values(arguments).as_deref() else {
+        return usage();
+    };
     let name = match name {
         Expr::Value(text) if let Some(text) = text.value.clone().into_string() => text,
         Expr::Identifier(_) | Expr::CompoundIdentifier(_) => name.to_string(),

@@ -141,7 +141,7 @@ impl TableState {
     }
 
     /// The files whose rows queries see.
-    pub fn public_files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
+    pub(crate) fn public_files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
         self.files.iter().filter(|file| !file.is_private())
     }
 

@@ -17,12 +17,16 @@ use crate::sorted::PAGE_ROWS;
 use crate::{FileReader, RowId, Rows};
 
 const PROBED_ROWS: usize = 4 * PAGE_ROWS;
+/// Matches are rare if no more than one row in this many is one.
+const RARE: usize = 1024;
 
 pub(super) struct Cursor {
     reading: Arc<Reading>,
     slices: std::vec::IntoIter<Slice>,
     dynamic: Option<DynamicPruner>,
     batch_rows: usize,
+    /// Whether matches are rare, as far as the filter or the last row group tells.
+    are_rare: bool,
     file: Option<OpenFile>,
     group: Option<OpenGroup>,
     row_groups_read: Count,
@@ -81,6 +85,7 @@ impl Cursor {
         Self {
             slices: slices.into_iter(),
             dynamic: dynamic.map(|filter| DynamicPruner::new(filter, Arc::clone(&reading.output))),
+            are_rare: reading.filter.as_ref().is_some_and(Filter::has_equality),
             reading,
             batch_rows,
             file: None,
@@ -163,17 +168,22 @@ impl Cursor {
         };
         let rows = ranges.iter().map(Range::len).sum();
         self.rows_decoded.add(rows);
-        // A lookup leaves a page in each run, of which at most one has its row. So the filter's
-        // columns are read first, and the others only from the first row that passes to the last.
+        // A lookup leaves a page in each run, or a whole row group, and wants one row of it. So the
+        // filter's columns are read first, and the others only where it passes.
         let has_others =
             |filter: &&Filter| filter.columns.fields().len() < reading.stored.fields().len();
-        if let Some(filter) =
-            reading.filter.as_ref().filter(has_others).filter(|_| rows <= PROBED_ROWS)
+        if let Some(filter) = reading
+            .filter
+            .as_ref()
+            .filter(has_others)
+            .filter(|_| self.are_rare || rows <= PROBED_ROWS)
         {
             let tested =
                 reader.read(group, &filter.columns, Rows::Within(&ranges), rows).await?.next();
             let Some(tested) = tested.transpose()? else { return Ok(()) };
-            ranges = narrowed(&ranges, &filter.passes(&tested, live_within(&ranges))?);
+            let passes = filter.passes(&tested, live_within(&ranges))?;
+            self.are_rare = passes.count_set_bits() * RARE <= rows;
+            ranges = narrowed(&ranges, &passes, self.are_rare);
             if ranges.is_empty() {
                 return Ok(());
             }
@@ -192,16 +202,21 @@ impl Cursor {
     }
 }
 
-/// Each of `ranges` from its first row that passes to its last. `passes` has a bit for each row.
-fn narrowed(ranges: &[Range<u32>], passes: &BooleanBuffer) -> Vec<Range<u32>> {
-    let mut offset = 0;
-    let narrow = |range: &Range<u32>| {
+/// The parts of `ranges` that pass, `exactly` or else each from its first such row to its last. `passes`
+/// has a bit for each row.
+fn narrowed(ranges: &[Range<u32>], passes: &BooleanBuffer, exactly: bool) -> Vec<Range<u32>> {
+    let (mut offset, mut parts) = (0, Vec::new());
+    for range in ranges {
         let own = passes.slice(offset, range.len());
         offset += range.len();
-        let (first, last) = own.set_indices_u32().next().zip(own.set_indices_u32().last())?;
-        Some(range.start + first..range.start + last + 1)
-    };
-    ranges.iter().filter_map(narrow).collect()
+        let runs =
+            own.set_slices().map(|(from, to)| range.start + from as u32..range.start + to as u32);
+        match exactly {
+            true => parts.extend(runs),
+            false => parts.extend(runs.reduce(|first, last| first.start..last.end)),
+        }
+    }
+    parts
 }
 
 impl OpenGroup {

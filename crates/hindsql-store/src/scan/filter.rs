@@ -138,6 +138,17 @@ impl Filter {
         Ok(Some(Self { whole, columns, short_texts, rest }))
     }
 
+    /// Whether it asks for certain values, and so may pass very few rows.
+    pub(super) fn has_equality(&self) -> bool {
+        let is_equality = |test: &&Expr| match test {
+            Expr::BinaryExpr(binary) => binary.op == Operator::Eq,
+            Expr::InList(list) => !list.negated,
+            _ => false,
+        };
+        let conditions = split_conjunction(&self.whole);
+        conditions.into_iter().any(|each| split_binary(each, Operator::Or).iter().all(is_equality))
+    }
+
     /// A guess at one in how many rows pass, by which a join's sides are chosen.
     pub(super) fn rows_a_match(&self) -> usize {
         let of_one = |condition: &Expr| match condition {

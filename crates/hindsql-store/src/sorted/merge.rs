@@ -16,8 +16,9 @@ use crate::keys::Comparable;
 use crate::tasks::map_in_parallel;
 use crate::{DataFile, FileReader, Group, Rows, Transaction, memory};
 
-/// Fewer rows are not worth a task and a file of their own.
+/// Less than both of these is not worth a task and a file of its own.
 const LEAST_SLICE_ROWS: usize = 32 << 10;
+const LEAST_SLICE_BYTES: usize = 2 << 20;
 const SAMPLES_PER_SLICE: usize = 32;
 const SCATTER: usize = 2_654_435_761;
 
@@ -174,7 +175,8 @@ impl SortKey {
     async fn slices(&self, runs: &[Run], workers: usize) -> Result<Vec<Slice>> {
         let (rows, bytes) = runs.iter().map(Run::size).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
         let needed = rows.div_ceil(SLICE_ROWS).max(bytes.div_ceil(self.slice_bytes(workers)));
-        let count = needed.max(workers.min(rows / LEAST_SLICE_ROWS));
+        let count =
+            needed.max(workers.min((rows / LEAST_SLICE_ROWS).max(bytes / LEAST_SLICE_BYTES)));
         if count <= 1 {
             return Ok(vec![Slice { marks: Arc::default(), from: None, until: None }]);
         }

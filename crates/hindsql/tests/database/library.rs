@@ -170,3 +170,19 @@ async fn a_confined_session_reaches_only_its_own_tables_and_views() {
         assert_fails(&guest, sql, &["here, where only"]).await;
     }
 }
+
+#[tokio::test]
+async fn builders_take_deletes() {
+    let db = open(&Storage::in_memory());
+    let types = [("id", DataType::Int64), ("v", DataType::Int64), ("is gone", DataType::UInt8)];
+    let columns = Schema::new(types.map(|(name, of)| Field::new(name, of, false)).to_vec());
+    let table = db.replacing_table("r", &["id"]).version_and_marker("v", "is gone");
+    table.create(&columns).await.unwrap();
+    let insert = "INSERT INTO r VALUES (1, 2, 1), (1, 1, 0), (2, 1, 0); SELECT id FROM r";
+    assert_eq!(rows(&db, insert).await, ["2"]);
+
+    let events = |day| format!("SELECT 1 AS id, TIMESTAMP '2026-01-0{day}' AS at");
+    db.snapshot("s", &["id"], Strategy::Timestamp("at")).create(&events(1)).await.unwrap();
+    db.refresh("s").from_changes(&events(2), Some("id = 1")).run().await.unwrap();
+    assert_eq!(rows(&db, "SELECT dbt_valid_to FROM s").await, ["2026-01-02 00:00:00"]);
+}

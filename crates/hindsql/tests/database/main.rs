@@ -25,6 +25,7 @@ mod replacing;
 mod replacing_model;
 mod saved_files;
 mod sessions;
+mod shortcuts;
 mod siblings;
 #[cfg(unix)]
 mod simulation;

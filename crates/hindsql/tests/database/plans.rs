@@ -58,7 +58,7 @@ fn write(random: &mut Rng, rows: &RecordBatch, path: &Path) {
 }
 
 /// Both engines, with the tables `t0`, `t1`, and so on. With `some_stored`, ours may not be files.
-async fn engines(
+pub async fn engines(
     random: &mut Rng,
     sizes: &[usize],
     folder: &Path,
@@ -77,7 +77,7 @@ async fn engines(
     (ours, stock)
 }
 
-async fn assert_same((ours, stock): &(Database, SessionContext), sql: &str, seed: u64) {
+pub async fn assert_same((ours, stock): &(Database, SessionContext), sql: &str, seed: u64) {
     let mut csv = String::new();
     for batch in stock.sql(sql).await.unwrap().collect().await.unwrap() {
         text::write_csv(&batch, ',', &mut csv).unwrap();

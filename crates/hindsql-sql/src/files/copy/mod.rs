@@ -14,6 +14,7 @@ use datafusion::common::{exec_datafusion_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use formats::{Batches, TextForm, write_parquet, write_text};
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use hindsql_store::suggest;
 use parquet::basic::{Compression, ZstdLevel};
@@ -145,43 +146,45 @@ fn compression(options: &mut Options) -> Result<Compression> {
 }
 
 /// Writes `rows` to `path`, which is a URL or starts at `directory`, and returns how many there were.
-pub async fn copy_to(
+pub fn copy_to<'a>(
     rows: SendableRecordBatchStream,
-    (directory, path): (&Path, &str),
-    options: &CopyOptions,
+    (directory, path): (&'a Path, &'a str),
+    options: &'a CopyOptions,
     context: Arc<TaskContext>,
-) -> Result<u64> {
-    let target = Target::new(directory, path)?;
-    let written = async {
-        if !options.partition_by.is_empty() {
-            return partitions::write(rows, &target, options, context).await;
-        }
-        let (schema, workers) = (rows.schema(), context.session_config().target_partitions());
-        match &target {
-            Target::Local(path) => {
-                let mut staged =
-                    staging().make_in(target.staging_folder(), |at| File::create_new(at))?;
-                let count =
-                    write_file(rows, schema, staged.as_file_mut(), options, workers).await?;
-                staged.persist(path).map_err(|cause| cause.error)?;
-                Ok(count)
+) -> BoxFuture<'a, Result<u64>> {
+    Box::pin(async move {
+        let target = Target::new(directory, path)?;
+        let written = async {
+            if !options.partition_by.is_empty() {
+                return partitions::write(rows, &target, options, context).await;
             }
-            Target::Remote(url) => {
-                let mut staged = tempfile::tempfile()?;
-                let count = write_file(rows, schema, &mut staged, options, workers).await?;
-                upload(staged, url).await.map(|()| count)
+            let (schema, workers) = (rows.schema(), context.session_config().target_partitions());
+            match &target {
+                Target::Local(path) => {
+                    let mut staged =
+                        staging().make_in(target.staging_folder(), |at| File::create_new(at))?;
+                    let count =
+                        write_file(rows, schema, staged.as_file_mut(), options, workers).await?;
+                    staged.persist(path).map_err(|cause| cause.error)?;
+                    Ok(count)
+                }
+                Target::Remote(url) => {
+                    let mut staged = tempfile::tempfile()?;
+                    let count = write_file(rows, schema, &mut staged, options, workers).await?;
+                    upload(staged, url).await.map(|()| count)
+                }
             }
-        }
-    };
-    written.await.map_err(|error| match error {
-        DataFusionError::IoError(cause) => {
-            let reason = cause.to_string();
-            exec_datafusion_err!(
-                "cannot write {target}: {}",
-                reason.split(" at path").next().unwrap_or(&reason)
-            )
-        }
-        other => other,
+        };
+        written.await.map_err(|error| match error {
+            DataFusionError::IoError(cause) => {
+                let reason = cause.to_string();
+                exec_datafusion_err!(
+                    "cannot write {target}: {}",
+                    reason.split(" at path").next().unwrap_or(&reason)
+                )
+            }
+            other => other,
+        })
     })
 }
 

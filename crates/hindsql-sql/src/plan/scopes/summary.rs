@@ -107,7 +107,6 @@ const NAMES: [&str; 12] = [
 /// The SQL of each of [`NAMES`] for the column `c`.
 fn statistics(c: &str, field: &Field) -> [String; 12] {
     let (own, as_text) = (field.data_type(), |value: String| format!("CAST({value} AS VARCHAR)"));
-    let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
     let of_number =
         |value: String| as_text(if own.is_numeric() { value } else { "NULL".to_owned() });
     let (double, type_name) = (format!("CAST({c} AS DOUBLE)"), type_name(own));
@@ -120,8 +119,8 @@ fn statistics(c: &str, field: &Field) -> [String; 12] {
     };
     let counted = if own.is_integer() { c.to_owned() } else { as_text(c.to_owned()) };
     [
-        quoted(field.name()),
-        quoted(&type_name),
+        hindsql_store::quoted_text(field.name()),
+        hindsql_store::quoted_text(&type_name),
         as_text(format!("min({ordered})")),
         as_text(format!("max({ordered})")),
         format!("CAST(approx_distinct({counted}) AS BIGINT)"),
