@@ -82,10 +82,10 @@ def main() -> None:
     work, interfaces = args.work.resolve() / "breadth", args.interfaces.split(",")
     inputs = Inputs(work / f"inputs-{args.rows}-{args.seed}", args.rows, args.seed)
     inputs.folder.mkdir(parents=True, exist_ok=True)
-    lines = []
-    for title, (peer, scenario) in SCENARIOS.items():
-        if not re.search(args.only, title):
-            continue
+    lines, titles = {}, [title for title in SCENARIOS if re.search(args.only, title)]
+    # The first is run twice, since at first the engines' own code is still being loaded.
+    for title in titles[:1] + titles:
+        peer, scenario = SCENARIOS[title]
         with contextlib.ExitStack() as stack:
             everyone = runners([*interfaces, peer], work / "databases", Path(args.hindsql).resolve())
             for runner in everyone:
@@ -95,11 +95,11 @@ def main() -> None:
                 if job.name:
                     ratio = seconds[peer] / seconds[interfaces[0]]
                     times = "  ".join(f"{name} {each * 1000:.1f}" for name, each in seconds.items())
-                    lines.append((ratio, f"{ratio:6.2f}  {f'{title}: {job.name}':<46}{times}"))
-                    print(lines[-1][1], file=sys.stderr, flush=True)
+                    lines[title, job.name] = (ratio, f"{ratio:6.2f}  {f'{title}: {job.name}':<46}{times}")
+                    print(lines[title, job.name][1], file=sys.stderr, flush=True)
     shutil.rmtree(work / "databases")
     print(f"Speed-up of {interfaces[0]} over the peer on {args.rows:,} rows, and milliseconds")
-    print("\n".join(line for _, line in sorted(lines)))
+    print("\n".join(line for _, line in sorted(lines.values())))
 
 
 if __name__ == "__main__":

@@ -198,6 +198,7 @@ def plain_table(inputs: Inputs) -> Iterator[Job]:
     yield Job("create", [f"CREATE TABLE t AS FROM {inputs.base()}"], check)
     yield Job("", [f"CREATE TABLE accounts AS FROM {accounts(inputs)}"])
     yield from queries(inputs, "t", "accounts")
+    yield Job("fetch a tenth", [f"SELECT id, url, quantity, price FROM t WHERE id < {inputs.rows // 10}"])
     assignments = ", ".join(f"{name} = s.{name}" for name in COLUMNS)
     changes = {
         "merge": f"""MERGE INTO t USING {batch} s ON t.id = s.id
@@ -205,6 +206,8 @@ def plain_table(inputs: Inputs) -> Iterator[Job]:
         "update": "UPDATE t SET quantity = quantity + 1 WHERE id % 100 = 7",
         "delete": "DELETE FROM t WHERE account % 100 = 7",
         "append": f"INSERT INTO t FROM {batch}",
+        "add a column": "ALTER TABLE t ADD COLUMN extra INT",
+        "add one with a default": "ALTER TABLE t ADD COLUMN rank INT DEFAULT 1",
     }
     for name, sql in changes.items():
         yield Job(name, [sql], check)

@@ -53,7 +53,7 @@ async fn optimized_and_planned(
 
 /// Whether `plan` has so few rows that dealing them out to tasks would take longer than the work.
 fn is_tiny(plan: &LogicalPlan) -> bool {
-    const MOST_ROWS: usize = 1024;
+    const MOST_ROWS: usize = 32 << 10;
     let mut total = 0_usize;
     let outcome = plan.apply_with_subqueries(|node| {
         let rows = match node {

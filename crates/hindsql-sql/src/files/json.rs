@@ -3,6 +3,7 @@
 //! As with CSV, the files are read once to find the columns from *all* the rows, and once more for
 //! the rows. Values that are not objects make one column, `json`.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,17 +15,21 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use hindsql_store::SourceFile;
 use hindsql_store::tasks::map_in_parallel;
+use parking_lot::Mutex;
 
 use super::bytes::{Block, Decoding};
 use super::table::{Columns, TextFiles};
 use super::{Options, in_order};
 use crate::json::{Json, Kind, Shape, shaped_array, shortened};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 struct Reader {
     decoding: Decoding,
     /// By default, whether the file starts with `[`.
     is_list: Option<bool>,
+    /// The length and checksum of each block that has been found to be a value a line. Checking is
+    /// half of a reading's work, and need not be done to the same bytes again.
+    checked: Arc<Mutex<HashSet<(usize, u32)>>>,
 }
 
 #[derive(Debug)]
@@ -51,24 +56,32 @@ pub(super) async fn open(
             _ => None,
         },
     )?;
-    let reader = Reader { decoding: Decoding::new(&mut options)?, is_list: is_list.flatten() };
+    let reader = Reader {
+        decoding: Decoding::new(&mut options)?,
+        is_list: is_list.flatten(),
+        checked: Arc::default(),
+    };
     let columns = options.types(&["columns"])?;
     options.hints(&["auto_detect", "sample_size", "maximum_object_size", "maximum_sample_files"]);
     options.finish()?;
 
     let mut all = Shape::Unknown;
     let row = if columns.is_empty() {
-        let shapes = map_in_parallel(paths.clone(), workers, move |path| async move {
-            let shapes = reader.blocks(&path, workers, |values| {
-                let mut shape = Shape::Unknown;
-                values.iter().for_each(|&value| shape.add(value, 0));
-                Ok(shape)
-            })?;
-            let merge = |mut all: Shape, shape| {
-                all.merge(shape, 0);
-                std::future::ready(Ok(all))
-            };
-            shapes.try_fold(Shape::Unknown, merge).await
+        let shared = reader.clone();
+        let shapes = map_in_parallel(paths.clone(), workers, move |path| {
+            let reader = shared.clone();
+            async move {
+                let shapes = reader.blocks(&path, workers, |values| {
+                    let mut shape = Shape::Unknown;
+                    values.iter().for_each(|&value| shape.add(value, 0));
+                    Ok(shape)
+                })?;
+                let merge = |mut all: Shape, shape| {
+                    all.merge(shape, 0);
+                    std::future::ready(Ok(all))
+                };
+                shapes.try_fold(Shape::Unknown, merge).await
+            }
         });
         shapes.await?.into_iter().for_each(|shape| all.merge(shape, 0));
         all.settle(0);
@@ -124,8 +137,11 @@ fn values(text: &[u8], is_list: bool) -> (Vec<Json<'_>>, usize, Option<Failure>)
     }
 }
 
-fn whole_values<'a>(block: &'a Block, path: &Path, is_list: bool) -> Result<Vec<Json<'a>>> {
-    let text = block.text(path, "read_json")?;
+fn whole_values<'a>(
+    (block, text): (&Block, &'a str),
+    path: &Path,
+    is_list: bool,
+) -> Result<Vec<Json<'a>>> {
     let (found, end, failure) = values(text.as_bytes(), is_list);
     let rest = text[end..].trim_start();
     let is_closed = rest.trim_start_matches('[').trim() == "]";
@@ -147,9 +163,23 @@ fn whole_values<'a>(block: &'a Block, path: &Path, is_list: bool) -> Result<Vec<
 }
 
 impl Reader {
+    fn values_of<'a>(&self, block: &'a Block, path: &Path, is_list: bool) -> Result<Vec<Json<'a>>> {
+        let text = block.text(path, "read_json")?;
+        let lines = text.split('\n').map(str::trim_ascii).filter(|line| !line.is_empty());
+        let mark = (!is_list).then(|| (text.len(), crc32fast::hash(text.as_bytes())));
+        if mark.is_some_and(|mark| self.checked.lock().contains(&mark)) {
+            return Ok(lines.map(Json::already_checked).collect());
+        }
+        let values = whole_values((block, text), path, is_list)?;
+        if !is_list && lines.eq(values.iter().map(|value| value.raw())) {
+            self.checked.lock().extend(mark);
+        }
+        Ok(values)
+    }
+
     /// `work` of the values of each block of a file.
     fn blocks<T: Send + 'static, F>(
-        self,
+        &self,
         path: &SourceFile,
         workers: usize,
         work: F,
@@ -174,9 +204,9 @@ impl Reader {
                 }),
             },
         };
-        let path = path.to_owned();
+        let (reader, path) = (self.clone(), path.to_owned());
         Ok(in_order(stream::iter(blocks.cut_by(cut)), workers, move |block: Block| {
-            work(&whole_values(&block, &path, is_list)?).map_err(|cause| match cause {
+            work(&reader.values_of(&block, &path, is_list)?).map_err(|cause| match cause {
                 named @ datafusion::error::DataFusionError::Context(..) => {
                     named.context(path.display().to_string())
                 }

@@ -58,11 +58,12 @@ impl Exact {
 
     fn totals(&self, call: &AccumulatorArgs) -> Option<Totals> {
         let scale = exact_scale(call.expr_fields.first()?.data_type())?;
-        Some(Totals { groups: Vec::new(), scale, is_mean: self.name() == "avg" })
+        let is_mean = self.name() == "avg";
+        Some(Totals { groups: Vec::new(), narrow: (!is_mean).then(Vec::new), scale, is_mean })
     }
 
     fn single(&self, call: &AccumulatorArgs) -> Option<Box<dyn Accumulator>> {
-        let totals = Totals { groups: vec![Total::default()], ..self.totals(call)? };
+        let totals = Totals { groups: vec![Total::default()], narrow: None, ..self.totals(call)? };
         Some(match call.is_distinct {
             true => Box::new(DistinctTotal { totals, seen: HashMap::new() }),
             false => Box::new(totals),
@@ -198,11 +199,24 @@ fn each_value(
 #[derive(Debug)]
 struct Totals {
     groups: Vec<Total>,
+    /// While every row has had a value, a sum needs no count, and most of it is kept here: a third
+    /// of the memory, so that many more groups stay in the cache. `groups` takes what would overflow.
+    narrow: Option<Vec<i64>>,
     scale: i8,
     is_mean: bool,
 }
 
 impl Totals {
+    /// Moves the narrow sums to `groups`, for good.
+    fn widen(&mut self) -> Result<&mut Vec<Total>> {
+        if let Some(narrow) = self.narrow.take() {
+            self.groups.resize(narrow.len(), Total::default());
+            let pairs = self.groups.iter_mut().zip(narrow);
+            check(pairs.fold(false, |any, (total, sum)| any | total.add(sum.into(), 1)))?;
+        }
+        Ok(&mut self.groups)
+    }
+
     fn results(&self, totals: &[Total]) -> Result<ArrayRef> {
         let nulls = totals.iter().any(|total| total.count == 0);
         let nulls = nulls.then(|| totals.iter().map(|total| total.count > 0).collect());
@@ -223,6 +237,13 @@ impl Totals {
         let sum = batch.sum.saturating_mul(sign.into());
         check(self.groups[0].add(sum, batch.count * i64::from(sign)))
     }
+}
+
+/// Adds a narrow sum, and the value that it could not take, to its group. Says if that overflowed.
+#[cold]
+fn carry(totals: &mut Vec<Total>, group: usize, (sum, value): (i64, i128)) -> bool {
+    totals.resize(totals.len().max(group + 1), Total::default());
+    totals[group].add(sum.into(), 0) | totals[group].add(value, 0)
 }
 
 fn state_of(totals: &[Total]) -> Vec<ArrayRef> {
@@ -247,24 +268,39 @@ impl GroupsAccumulator for Totals {
         filter: Option<&BooleanArray>,
         group_count: usize,
     ) -> Result<()> {
-        self.groups.resize(group_count, Total::default());
-        let (counted, totals) = (counted(&values[0], filter), &mut self.groups[..]);
+        let counted = counted(&values[0], filter).filter(|counted| counted.null_count() > 0);
+        if let (Some(narrow), None) = (&mut self.narrow, &counted) {
+            narrow.resize(group_count, 0);
+            let (narrow, wide) = (&mut narrow[..], &mut self.groups);
+            return each_value(&values[0], None, |row, value| {
+                let sum = &mut narrow[groups[row]];
+                match i64::try_from(value).ok().and_then(|value| sum.checked_add(value)) {
+                    Some(more) => {
+                        *sum = more;
+                        false
+                    }
+                    None => carry(wide, groups[row], (std::mem::take(sum), value)),
+                }
+            });
+        }
+        self.widen()?.resize(group_count, Total::default());
+        let totals = &mut self.groups[..];
         each_value(&values[0], counted.as_ref(), |row, value| totals[groups[row]].add(value, 1))
     }
 
     fn merge_batch(&mut self, state: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
-        self.groups.resize(count, Total::default());
-        let (counts, totals) = (state[1].as_primitive::<Int64Type>().values(), &mut self.groups);
+        let (counts, totals) = (state[1].as_primitive::<Int64Type>().values(), self.widen()?);
+        totals.resize(count, Total::default());
         each_value(&state[0], None, |row, sum| totals[groups[row]].add(sum, counts[row]))
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
-        let totals = emit_to.take_needed(&mut self.groups);
+        let totals = emit_to.take_needed(self.widen()?);
         self.results(&totals)
     }
 
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(state_of(&emit_to.take_needed(&mut self.groups)))
+        Ok(state_of(&emit_to.take_needed(self.widen()?)))
     }
 
     fn convert_to_state(
@@ -279,7 +315,9 @@ impl GroupsAccumulator for Totals {
     }
 
     fn size(&self) -> usize {
-        self.groups.capacity() * size_of::<Total>()
+        // Narrow sums are widened before they are emitted.
+        self.groups.capacity().max(self.narrow.as_ref().map_or(0, Vec::capacity))
+            * size_of::<Total>()
     }
 }
 

@@ -65,6 +65,11 @@ impl<'a> Json<'a> {
             .map_err(|cause| exec_datafusion_err!("'{}' is not JSON: {cause}", shortened(text)))
     }
 
+    /// `text` must be the [`raw`](Self::raw) form of a value.
+    pub fn already_checked(text: &'a str) -> Self {
+        Self(text)
+    }
+
     pub fn raw(self) -> &'a str {
         self.0
     }

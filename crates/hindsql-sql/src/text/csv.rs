@@ -49,7 +49,13 @@ pub(crate) fn write_csv_with_null(
 
 /// Quotes the field that ends `out`, if it needs it.
 fn quote_from(start: usize, delimiter: char, out: &mut String) {
-    if out.len() == start || out[start..].contains([delimiter, '"', '\n', '\r']) {
+    // Without an early exit, which would keep it from being vectorized.
+    let first = delimiter.encode_utf8(&mut [0; 4]).as_bytes()[0];
+    let suspects = |so_far, byte| so_far | (byte == first) | (byte == b'"') | (byte <= b'\r');
+    let field = &out[start..];
+    if field.is_empty()
+        || field.bytes().fold(false, suspects) && field.contains([delimiter, '"', '\n', '\r'])
+    {
         let field = out.split_off(start);
         out.extend(["\"", &field.replace('"', "\"\""), "\""]);
     }

@@ -87,13 +87,22 @@ fn json_value_writer(array: &dyn Array) -> Result<JsonWriter<'_>> {
             let (formatter, is_bare) =
                 (formatter(array)?, other.is_numeric() || *other == DataType::Boolean);
             Box::new(move |row, out| {
-                let text = formatter.value(row).try_to_string()?;
-                out.push_str(&match text.as_str() {
-                    "inf" | "-inf" if is_bare => quoted(&text.replace("inf", "Infinity")),
-                    "nan" if is_bare => quoted("NaN"),
-                    _ if is_bare => text,
-                    _ => quoted(&text),
-                });
+                out.extend((!is_bare).then_some('"'));
+                let start = out.len();
+                formatter.value(row).write(out)?;
+                let escapes =
+                    |so_far, byte| so_far | (byte < b' ') | (byte == b'"') | (byte == b'\\');
+                match &out[start..] {
+                    "inf" if is_bare => out.replace_range(start.., "\"Infinity\""),
+                    "-inf" if is_bare => out.replace_range(start.., "\"-Infinity\""),
+                    "nan" if is_bare => out.replace_range(start.., "\"NaN\""),
+                    _ if is_bare => {}
+                    text if text.bytes().fold(false, escapes) => {
+                        let escaped = quoted(text);
+                        out.replace_range(start - 1.., &escaped);
+                    }
+                    _ => out.push('"'),
+                }
                 Ok(())
             })
         }

@@ -182,7 +182,8 @@ async fn builders_take_deletes() {
     assert_eq!(rows(&db, insert).await, ["2"]);
 
     let events = |day| format!("SELECT 1 AS id, TIMESTAMP '2026-01-0{day}' AS at");
-    db.snapshot("s", &["id"], Strategy::Timestamp("at")).create(&events(1)).await.unwrap();
+    let snapshot = db.snapshot("s", &["id"], Strategy::Timestamp("at"));
+    snapshot.hard_deletes(HardDeletes::Invalidate).create(&events(1)).await.unwrap();
     db.refresh("s").from_changes(&events(2), Some("id = 1")).run().await.unwrap();
     assert_eq!(rows(&db, "SELECT dbt_valid_to FROM s").await, ["2026-01-02 00:00:00"]);
 }
