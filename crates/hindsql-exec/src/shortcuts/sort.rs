@@ -9,6 +9,7 @@ use datafusion::arrow::compute::{SortColumn, concat_batches, is_not_null, take_r
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -57,7 +58,16 @@ struct Sort {
 impl Shortcut for Sort {
     fn push(&mut self, rows: RecordBatch) -> Result<Step> {
         let rows = without_spare_text(rows)?;
-        let (bytes, working) = (used_bytes(rows.columns()), rows.num_rows() * WORKING_BYTES_A_ROW);
+        let (mut bytes, working) =
+            (used_bytes(rows.columns()), rows.num_rows() * WORKING_BYTES_A_ROW);
+        // A key of no fixed width may be computed, and may be encoded.
+        for key in &self.keys {
+            let is_as_stored = key.expr.is::<Column>() && !key.options.descending;
+            let kind = key.expr.data_type(&self.schema)?;
+            if !(kind.is_primitive() || is_as_stored && kind == DataType::Utf8View) {
+                bytes += used_bytes(&[key.evaluate_to_sort_column(&rows)?.values]);
+            }
+        }
         self.bytes += bytes;
         self.held.push(rows);
         // The rows are copied once.

@@ -37,10 +37,11 @@ pub(super) fn start(node: &Plan) -> Option<Start> {
     if partition_by.is_empty() || all.iter().any(|call| call.partition_by() != partition_by) {
         return None;
     }
+    let input = node.children()[0].schema();
     let calls = Arc::new(Calls {
         partition_by,
-        calls: all.iter().map(Call::of).collect::<Option<_>>()?,
-        input: node.children()[0].schema(),
+        calls: all.iter().map(|call| Call::of(call, &input)).collect::<Option<_>>()?,
+        input,
         output: node.schema(),
     });
     Some(Arc::new(move |room| {

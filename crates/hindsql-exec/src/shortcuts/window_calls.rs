@@ -9,17 +9,19 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{cast, partition, take};
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type, Schema};
 use datafusion::arrow::record_batch::RecordBatch;
 use datafusion::common::{ScalarValue, exec_datafusion_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{EmitTo, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::Literal;
+use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, StandardWindowExpr};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::windows::WindowUDFExpr;
+
+use crate::Expression;
 
 /// What a sum of whole numbers or decimals says when it has too many digits.
 pub const SUM_OVERFLOWS: &str = "a sum overflows 38 digits; cast its values to DOUBLE";
@@ -69,7 +71,7 @@ impl Kind {
             "first_value" if from_start && (reaches_row || to_end) && is_plain() => Self::First,
             "last_value" if from_start && to_end && is_plain() => Self::Last,
             name @ ("lag" | "lead") if is_plain() => {
-                let constant = |argument: &crate::Expression| {
+                let constant = |argument: &Expression| {
                     Some(argument.downcast_ref::<Literal>()?.value().clone())
                 };
                 let given: Vec<_> =
@@ -125,12 +127,21 @@ fn each_row<T>(partitions: Partitions, mut of: impl FnMut(&Range<usize>, usize) 
 
 impl Call {
     /// `None` unless it is one of the usual.
-    pub fn of(expression: &Arc<dyn WindowExpr>) -> Option<Self> {
+    pub fn of(expression: &Arc<dyn WindowExpr>, input: &Schema) -> Option<Self> {
         let kind = match expression.as_any().downcast_ref() {
             Some(function) => Kind::of_function(function),
             None => Kind::of_aggregate(expression.as_any().downcast_ref()?),
         };
-        Some(Self { expression: Arc::clone(expression), kind: kind? })
+        // Only the input is counted against the limit, so no more than a fixed width a row may be made of
+        // it. Text in views is shared, not copied.
+        let only_moves = matches!(kind, Some(Kind::Shift(_, None)));
+        let is_bounded = |argument: &Expression| match argument.data_type(input) {
+            Ok(fixed) if fixed.is_primitive() || fixed == DataType::Boolean => true,
+            Ok(other) => argument.is::<Column>() && (other == DataType::Utf8View || only_moves),
+            Err(_) => false,
+        };
+        let kind = kind.filter(|_| expression.expressions().iter().all(is_bounded))?;
+        Some(Self { expression: Arc::clone(expression), kind })
     }
 
     /// The runs of rows that are of one partition and equal in its order.

@@ -95,7 +95,7 @@ pub(super) struct Blocks {
 
 pub(super) struct Block {
     pub bytes: Vec<u8>,
-    first_line: usize,
+    pub first_line: usize,
     pub is_last: bool,
 }
 

@@ -4,7 +4,7 @@
 //! the rows. Values that are not objects make one column, `json`.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
@@ -27,9 +27,9 @@ struct Reader {
     decoding: Decoding,
     /// By default, whether the file starts with `[`.
     is_list: Option<bool>,
-    /// The length and checksum of each block that has been found to be a value a line. Checking is
+    /// The file, line and checksum of each block that has been found to be a value a line. Checking is
     /// half of a reading's work, and need not be done to the same bytes again.
-    checked: Arc<Mutex<HashSet<(usize, u32)>>>,
+    checked: Arc<Mutex<HashSet<(PathBuf, usize, u32)>>>,
 }
 
 #[derive(Debug)]
@@ -166,8 +166,9 @@ impl Reader {
     fn values_of<'a>(&self, block: &'a Block, path: &Path, is_list: bool) -> Result<Vec<Json<'a>>> {
         let text = block.text(path, "read_json")?;
         let lines = text.split('\n').map(str::trim_ascii).filter(|line| !line.is_empty());
-        let mark = (!is_list).then(|| (text.len(), crc32fast::hash(text.as_bytes())));
-        if mark.is_some_and(|mark| self.checked.lock().contains(&mark)) {
+        let mark = (!is_list)
+            .then(|| (path.to_owned(), block.first_line, crc32fast::hash(text.as_bytes())));
+        if mark.as_ref().is_some_and(|mark| self.checked.lock().contains(mark)) {
             return Ok(lines.map(Json::already_checked).collect());
         }
         let values = whole_values((block, text), path, is_list)?;

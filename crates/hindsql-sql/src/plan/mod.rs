@@ -9,7 +9,7 @@
 //!    `domains` then makes UUIDs and Enums compare as such.
 //! 5. `aliases` drops layers that do nothing.
 //!    `coercion` puts in the casts where DataFusion's own would overflow or truncate, `row_order`
-//!    keeps the order of sorted subqueries, and `subqueries` become joins.
+//!    keeps the order of sorted subqueries, `order_keys` orders by value, and `subqueries` become joins.
 
 mod aliases;
 mod branches;
@@ -31,6 +31,7 @@ mod meeting;
 mod merge;
 mod named_values;
 mod operators;
+mod order_keys;
 mod relations;
 mod retyping;
 mod row_order;
@@ -207,8 +208,9 @@ impl FrontEnd<'_> {
 
     /// Step 5, and DataFusion's own type coercion.
     fn finish(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let plan = coercion::rewrite_plan(aliases::rewrite_plan(plan)?)?;
         self.session.analyzer().execute_and_check(
-            row_order::rewrite_plan(coercion::rewrite_plan(aliases::rewrite_plan(plan)?)?)?,
+            order_keys::rewrite_plan(row_order::rewrite_plan(plan)?)?,
             self.session.config_options(),
             |_, _| {},
         )
@@ -226,7 +228,7 @@ fn mentions_pivot(query: &mut Box<Query>) -> Result<bool> {
 /// A plan that is still being bound, with the types that its rows will have.
 fn typed(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
     let plan = coercion::rewrite_plan(domains::rewrite_plan(plan)?)?;
-    TypeCoercion::new().analyze(row_order::rewrite_plan(plan)?, options)
+    TypeCoercion::new().analyze(order_keys::rewrite_plan(row_order::rewrite_plan(plan)?)?, options)
 }
 
 /// The type that a name stands for.

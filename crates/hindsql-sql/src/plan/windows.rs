@@ -56,6 +56,18 @@ fn order_whole_partition(call: &mut Function) {
 fn with_default(shift: &mut Function) -> Result<Option<Expr>> {
     let is_shift = ["lag", "lead"].contains(&last_name(&shift.name).as_str());
     let FunctionArguments::List(list) = &mut shift.args else { return Ok(None) };
+    // To DataFusion a NULL distance is 0.
+    if let [
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)),
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(rows))),
+        ..,
+    ] = &list.args[..]
+        && is_shift
+        && rows.value == Value::Null
+    {
+        let never = Expr::value(Value::Boolean(false));
+        list.args = vec![unnamed(call("if", vec![never, value.clone(), Expr::value(Value::Null)]))];
+    }
     let [_, _, FunctionArg::Unnamed(FunctionArgExpr::Expr(default))] = &mut list.args[..] else {
         return Ok(None);
     };

@@ -193,3 +193,16 @@ async fn only_the_fields_of_a_struct_that_are_used_are_read() {
     assert_eq!(rows(&db, &format!("SELECT s.e, s.b.d FROM {file}")).await, [",", "1,[1]", ",[2]"]);
     assert_fails(&db, &both, &["cannot read"]).await;
 }
+
+#[tokio::test]
+async fn what_a_shortcut_would_make_of_its_rows_counts_against_the_limit() {
+    let limit = Options { memory_limit: Some(24 << 20), threads: 1.try_into().ok() };
+    let db = Database::in_memory(limit).unwrap();
+    let copies = "SELECT first_value(s) OVER (PARTITION BY n // 9 ORDER BY n) FROM (SELECT n, [n] AS s FROM range(99) t(n))";
+    assert!(!takes_shortcut(&db, copies, "WindowAggExec").await);
+    let nested = "SELECT count(x), max(r) FROM (SELECT x, row_number() OVER (ORDER BY h) AS r FROM
+        (SELECT n * 7919 % 100003 AS h, {'a': arrow_cast(repeat('x', 200) || n, 'Utf8View')} AS x FROM range(100000) t(n)))";
+    assert_eq!(rows(&db, nested).await, ["100000,100000"]);
+    let spilled = "SELECT spill_count > 0 FROM system.query_log";
+    assert_eq!(rows(&db, spilled).await.pop().unwrap(), "true");
+}
